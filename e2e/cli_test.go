@@ -176,17 +176,37 @@ func TestCLIHolds(t *testing.T) {
 	o.Admitted(1, "/api/?tenant=new")
 }
 
+// holdARouteThatLeaves leaves a hold on /auth/*, which is then no longer in the config, and one on /api/*.
+func (o operator) holdARouteThatLeaves() {
+	o.t.Helper()
+	o.Admin(http.MethodPost, api.Prefix+"open", `{"route":"/auth/*","reason":"migration"}`)
+	o.Admin(http.MethodPost, api.Prefix+"close", `{"route":"/api/*"}`)
+	o.MustReload(strings.Replace(operatedSite, "reverse_proxy /auth/* $api", "", 1))
+}
+
+func TestCLIShowsAHoldWhoseRouteHasLeft(t *testing.T) {
+	t.Parallel()
+	o := newOperator(t)
+	o.holdARouteThatLeaves()
+	o.sees(0, `closed \(held\) +web +/api/.*\n\nHOLD .*\nopen +\(any\) +/auth/\* +\(any\) .* until reset +migration\n\nThese holds`, "list")
+	o.followAdvice()
+	o.MustReload(operatedSite)
+	o.Admitted(1, "/auth/")
+}
+
 func TestCLIPagesThroughEveryCircuit(t *testing.T) {
 	t.Parallel()
 	o := newOperator(t)
 	o.openTenants(1010)
 	o.sees(0, "the first 100 of 1012 circuits", "list")
+	o.Admin(http.MethodPost, api.Prefix+"close", `{"route":"/auth/*"}`)
+	list := operatorJSON[api.CircuitList](o, "list", "--state", "open", "--limit", "0")
 	keys := make(map[string]bool)
-	for _, c := range operatorJSON[api.CircuitList](o, "list", "--state", "open", "--limit", "0").Circuits {
+	for _, c := range list.Circuits {
 		keys[c.Key] = true
 	}
-	if len(keys) != 1010 {
-		t.Errorf("got %d keys, want 1010", len(keys))
+	if len(keys) != 1010 || len(list.Holds) != 1 {
+		t.Errorf("got %d keys and %d holds, want 1010 and 1", len(keys), len(list.Holds))
 	}
 }
 
@@ -302,6 +322,7 @@ func TestCLIExplainsEachFailure(t *testing.T) {
 		{"open", 1, "say which circuits"},
 		{"open -b web --for soon", 1, "no positive duration"},
 		{"release -b web", 1, "--idempotency-key"},
+		{"history --limit 0", 1, "is for --follow"},
 		{"list --state ajar", 1, "open, half_open or closed"},
 		{"list --config missing.json", 1, "missing.json"},
 		{"list --address http://" + o.AdminAddr, 1, "host:port"},

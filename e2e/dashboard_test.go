@@ -79,6 +79,29 @@ func TestDashboardReadsCaddyOnceForAllPages(t *testing.T) {
 	}
 }
 
+func TestDashboardLeavesCaddyAloneOnceNoPageAsks(t *testing.T) {
+	t.Parallel()
+	o := newOperator(t)
+	base, token := o.dashboard()
+	look := func() string { return o.Get(base+"api/view", "Authorization: Bearer "+token).Body }
+	calls := func() int { return strings.Count(o.Output(), `"uri":"/circuit_breaker/`) }
+	following := func() bool {
+		return strings.Contains(o.Admin(http.MethodGet, "/debug/pprof/goroutine?debug=1", "").Body, ".serveHistory")
+	}
+	look()
+	testkit.Eventually(t, "the history to be followed", following)
+	before := calls()
+
+	time.Sleep(15 * time.Second)
+	testkit.Eventually(t, "the stream to end", func() bool { return !following() })
+	o.Trip(2, "/api/?status=503")
+	time.Sleep(time.Second) // longer than the pause before a stream is taken up again
+	if got := calls() - before; got != 0 {
+		t.Errorf("with no page open, Caddy got %d calls", got)
+	}
+	testkit.Eventually(t, "a new page to get what happened meanwhile", func() bool { return strings.Contains(look(), "circuit_opened") })
+}
+
 // The tests with a browser run one at a time: Chromium would starve the others.
 
 func TestDashboardFindsAndFixesAnOutage(t *testing.T) {
@@ -114,6 +137,11 @@ func TestDashboardFindsAndFixesAnOutage(t *testing.T) {
 	b.do(chromedp.Click(chromedp.CSS("#attention .reset")), chromedp.Click(chromedp.CSS("#confirm")))
 	b.see("#toast", "lifted 1 hold")
 	o.Admitted(1, "/api/?tenant=any")
+
+	o.holdARouteThatLeaves()
+	b.see("#holds .rows", `^Held open\s+every breaker /auth/\*\s+migration[^]*until it is lifted\s+Lift hold$`)
+	b.do(chromedp.Click(chromedp.CSS("#holds .reset")), chromedp.Click(chromedp.CSS("#confirm")))
+	b.until(`$('#holds').hidden`)
 
 	for scheme, isReadable := range map[string]string{"light": "red('backgroundColor') - red('color') > 150", "dark": "red('color') - red('backgroundColor') > 150"} {
 		b.prefer(scheme)

@@ -3,6 +3,7 @@ package api
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 )
@@ -72,6 +73,18 @@ type CircuitList struct {
 	Now time.Time `json:"now"`
 	// Redis is "up" or "down" in a fleet.
 	Redis string `json:"redis,omitempty"`
+}
+
+// OtherHolds returns the holds that decide none of the rows: their route has left
+// the config, a later hold overrides them, or their rows were not asked for.
+func (l CircuitList) OtherHolds() []Hold {
+	others := slices.Clone(l.Holds)
+	for _, c := range l.Circuits {
+		if c.Hold != nil {
+			others = slices.DeleteFunc(others, func(h Hold) bool { return h.Covers(c.Hold.Selector) && c.Hold.Covers(h.Selector) })
+		}
+	}
+	return others
 }
 
 // Circuit is one row of a CircuitList.

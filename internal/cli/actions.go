@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/caddybreaker/caddy-breaker/internal/api"
-	"github.com/caddybreaker/caddy-breaker/internal/cli/client"
+	"github.com/caddybreaker/caddy-breaker/internal/api/client"
 )
 
 var errNoSelector = errors.New("say which circuits, with --breaker, --route or --key ('list' shows their names)")

@@ -11,7 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/caddybreaker/caddy-breaker/internal/api"
-	"github.com/caddybreaker/caddy-breaker/internal/cli/client"
+	"github.com/caddybreaker/caddy-breaker/internal/api/client"
 )
 
 const (

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"fmt"
 	"os"
 	"os/signal"
 	"syscall"
@@ -9,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/caddybreaker/caddy-breaker/internal/api"
-	"github.com/caddybreaker/caddy-breaker/internal/cli/client"
+	"github.com/caddybreaker/caddy-breaker/internal/api/client"
 )
 
 func historyCommand() *cobra.Command {
@@ -27,6 +28,9 @@ it prints one event per line.`,
   caddy circuit-breaker history --follow
   caddy circuit-breaker history --follow --limit 0 --json`,
 	}, func(in *invocation) error {
+		if limit == 0 && !follow { // for list, 0 means all
+			return fmt.Errorf("--limit 0 is for --follow, to show only new events; --limit %d shows all that Caddy keeps", client.MaxEvents)
+		}
 		shown := int(min(limit, client.MaxEvents))
 		// Even with none to show, the latest event is where following starts.
 		events, err := in.caddy.History(in.Context(), in.selector, max(shown, 1))
@@ -44,8 +48,10 @@ it prints one event per line.`,
 			in.follow(events, last)
 		case in.json:
 			return printJSON(in, api.History{Events: events})
-		case last.ID == 0:
+		case last.ID == 0 && in.selector.IsEmpty():
 			in.note("No transitions or operator actions since Caddy started.")
+		case last.ID == 0:
+			in.note("No transitions or operator actions for %s since Caddy started.", in.selector)
 		default:
 			in.eventPrinter(events)
 		}
@@ -91,14 +97,7 @@ func (in *invocation) eventPrinter(past []api.Event) func(api.Event) {
 }
 
 func eventRow(event api.Event) []string {
-	row := []string{event.Time.Local().Format(time.DateTime), event.Name}
-	for _, value := range []*string{event.Breaker, event.Route, event.Key} {
-		if value == nil {
-			row = append(row, anyName)
-		} else {
-			row = append(row, name(*value))
-		}
-	}
+	row := append([]string{event.Time.Local().Format(time.DateTime), event.Name}, names(event.Selector)...)
 	if event.Shadow {
 		return append(row, "(shadow) "+event.Cause)
 	}

@@ -31,7 +31,8 @@ func listCommand() *cobra.Command {
 		Short: "Lists circuits, the unhealthy first, with causes and countdowns",
 		Long: `Lists circuits, the unhealthy first: since when each is open, why, and when it
 next lets a probe through. Every route shows its own circuit, whose key is "".
-Other keys show only while they are failing or held.`,
+Other keys show only while they are failing or held. A hold that decides none of
+the rows, as when its route has left the config, is listed below them.`,
 		Example: `  caddy circuit-breaker list
   caddy circuit-breaker list --state open --breaker example.com
   caddy circuit-breaker list --json --limit 0 | jq -r '.circuits[].key'
@@ -44,7 +45,7 @@ Other keys show only while they are failing or held.`,
 		if in.json {
 			err = printJSON(in, list)
 		} else {
-			in.printCircuits(list, state != "" || !in.selector.IsEmpty())
+			in.printCircuits(list, state)
 		}
 		if list.NextOffset != 0 {
 			in.note("These are the first %d of %d circuits. --limit 0 shows all.", len(list.Circuits), list.Total)
@@ -62,7 +63,7 @@ Other keys show only while they are failing or held.`,
 
 func notClosed(c api.Circuit) bool { return c.State != stateClosed }
 
-func (in *invocation) printCircuits(list api.CircuitList, filtered bool) {
+func (in *invocation) printCircuits(list api.CircuitList, state string) {
 	switch {
 	case len(list.Circuits) > 0:
 		rows := [][]string{{"STATE", "BREAKER", "ROUTE", "KEY", "FAILURES", "SINCE", "NEXT", "CAUSE"}}
@@ -73,30 +74,50 @@ func (in *invocation) printCircuits(list api.CircuitList, filtered bool) {
 			})
 		}
 		in.table().print(rows...)
-	case filtered:
+	case state != "" || !in.selector.IsEmpty():
 		in.note("No circuit matches. A healthy key is not listed.")
 	default:
 		in.note("No circuits: no circuit_breaker in the running config covers a proxy.")
 	}
 
 	if i := slices.IndexFunc(list.Circuits, func(c api.Circuit) bool { return c.State == stateOpen && !c.Shadow }); i >= 0 {
-		in.note("")
 		in.advise(list.Circuits[i])
+	}
+	if state == "" && list.NextOffset == 0 { // else the rows left out may have them
+		in.printOtherHolds(list)
 	}
 	if list.Redis == "down" {
 		in.note("Redis is down: until it is back, this list and any reset or hold are this instance's alone.")
 	}
 }
 
+func (in *invocation) printOtherHolds(list api.CircuitList) {
+	holds := list.OtherHolds()
+	if len(holds) == 0 {
+		return
+	}
+	rows := [][]string{{"HOLD", "BREAKER", "ROUTE", "KEY", "SINCE", "NEXT", "REASON"}}
+	for _, hold := range holds {
+		held := api.Circuit{Hold: &hold}
+		rows = append(rows, slices.Concat([]string{hold.State}, names(hold.Selector),
+			[]string{sinceOf(held, list.Now), nextOf(held, list.Now), cmp.Or(hold.Reason, "-")}))
+	}
+	in.say("")
+	in.table().print(rows...)
+	in.suggestReset("These holds are in force, though on no circuit above, as when a route has left the config. To lift the first:", holds[0].Selector)
+}
+
 // advise prints the command that ends an open circuit's refusals.
 func (in *invocation) advise(c api.Circuit) {
-	selected := api.Selector{Breaker: &c.Breaker, Route: &c.Route, Key: &c.Key}
 	if c.Hold != nil {
-		selected = c.Hold.Selector
-		in.note("A circuit that is held open sends no probes. To lift the first hold:")
-	} else {
-		in.note("An open circuit closes by itself when a probe succeeds. To let the first one's traffic through now:")
+		in.suggestReset("A circuit that is held open sends no probes. To lift the first hold:", c.Hold.Selector)
+		return
 	}
+	in.suggestReset("An open circuit closes by itself when a probe succeeds. To let the first one's traffic through now:",
+		api.Selector{Breaker: &c.Breaker, Route: &c.Route, Key: &c.Key})
+}
+
+func (in *invocation) suggestReset(why string, selected api.Selector) {
 	words := []string{in.Parent().CommandPath(), "reset"}
 	add := func(flag string, value *string) {
 		if value != nil {
@@ -109,6 +130,8 @@ func (in *invocation) advise(c api.Circuit) {
 	if in.given("address") != nil || in.given("config") != nil {
 		add("address", &in.caddy.Address)
 	}
+	in.note("")
+	in.note("%s", why)
 	in.note("  %s", strings.Join(words, " "))
 }
 

@@ -12,6 +12,8 @@ import (
 	"unicode/utf16"
 
 	"golang.org/x/text/width"
+
+	"github.com/caddybreaker/caddy-breaker/internal/api"
 )
 
 // Keys come from strangers, and causes may quote an upstream. So everything is
@@ -73,6 +75,18 @@ func name(text string) string {
 		return quoted
 	}
 	return text
+}
+
+// names returns a selector's breaker, route and key, as cells of a table.
+func names(selected api.Selector) (cells []string) {
+	for _, value := range []*string{selected.Breaker, selected.Route, selected.Key} {
+		if value == nil {
+			cells = append(cells, anyName)
+		} else {
+			cells = append(cells, name(*value))
+		}
+	}
+	return cells
 }
 
 // shellWord quotes text for bash or zsh. Within its quotes there is never a

@@ -16,7 +16,7 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/caddybreaker/caddy-breaker/internal/cli/client"
+	"github.com/caddybreaker/caddy-breaker/internal/api/client"
 )
 
 //go:embed page

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/caddybreaker/caddy-breaker/internal/api"
-	"github.com/caddybreaker/caddy-breaker/internal/cli/client"
+	"github.com/caddybreaker/caddy-breaker/internal/api/client"
 )
 
 const (
@@ -40,6 +40,8 @@ type view struct {
 	Traffic  []sample      `json:"traffic,omitempty"`
 	Timeline []lane        `json:"timeline,omitempty"`
 	Events   []api.Event   `json:"events,omitempty"`
+	// OtherHolds decide none of the Circuits and Routes.
+	OtherHolds []api.Hold `json:"other_holds,omitempty"`
 }
 
 // A watch reads Caddy for all pages at once. It has no clock of its own: when
@@ -139,10 +141,12 @@ func (w *watch) refresh(events []api.Event) error {
 	own := slices.DeleteFunc(routes.Circuits, func(c api.Circuit) bool { return c.Key != "" })
 	omitted := max(list.Total-len(keyed)-len(own), 0)
 
+	list.Circuits = slices.Concat(own, keyed)
+
 	w.gotList = time.Now()
 	w.latest = view{
-		AsOf: routes.Now, Redis: list.Redis, Circuits: keyed, Omitted: omitted,
-		Timeline: timeline(events, slices.Concat(own, keyed), omitted > 0),
+		AsOf: routes.Now, Redis: list.Redis, Circuits: keyed, Omitted: omitted, OtherHolds: list.OtherHolds(),
+		Timeline: timeline(events, list.Circuits, omitted > 0),
 		Events:   events[max(len(events)-shownEvents, 0):],
 	}
 	w.latest.Routes, w.latest.Traffic = w.meter.read(own, routes.Now)

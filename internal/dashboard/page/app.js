@@ -9,7 +9,7 @@ import {clock, count, visible} from './format.js';
 // After this long without a new view, the page stops calling itself live.
 const slowAfter = 6000;
 
-const nothing = {routes: [], circuits: [], traffic: [], timeline: [], events: []};
+const nothing = {routes: [], circuits: [], traffic: [], timeline: [], events: [], other_holds: []};
 let view = nothing, receivedAt = Date.now(), failure, asking, askAgain, timer;
 
 async function poll() {
@@ -70,7 +70,7 @@ function pill(selector, text, tone) {
 
 function matcher() {
 	const words = $('#filter').value.toLowerCase().split(/\s+/).filter(Boolean);
-	return item => words.every(word => visible([item.breaker, item.route, item.key, item.cause, item.last_failure].join(' ')).toLowerCase().includes(word));
+	return item => words.every(word => visible([item.breaker, item.route, item.key, item.cause, item.last_failure, item.reason].join(' ')).toLowerCase().includes(word));
 }
 
 function draw() {
@@ -86,7 +86,7 @@ function draw() {
 	$('#redis').hidden = !view.redis || Boolean(failure);
 	$('#redis-down').hidden = view.redis !== 'down' || Boolean(failure);
 	$('#reset-all').hidden = Boolean(failure) || troubled(view).filter(c => !c.hold).length < 2;
-	$('#data').hidden = !view.routes.length;
+	$('#data').hidden = !view.routes.length && !view.other_holds.length;
 
 	if (view.as_of) {
 		// Times run by Caddy's clock, and stand still while it can't be read.

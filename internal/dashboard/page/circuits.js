@@ -45,23 +45,38 @@ function nextStep(c, now) {
 	return ['Probe due', 'one request decides'];
 }
 
+function describe(row, c, now) {
+	const since = c.hold?.since ?? c.opened_at, [next, note] = nextStep(c, now);
+	badge(row, standings[c.standing]);
+	write(row, {
+		'.breaker': c.breaker ?? 'every breaker', '.route': c.route ?? '', '.key': c.key ?? '',
+		'.cause': (c.shadow ? 'Only observing, nothing is refused: ' : '') + (c.cause ?? ''),
+		'.age': since ? `For ${duration(now - Date.parse(since))}` : '', '.since': since ? `since ${clock(since, now)}` : '',
+		'.next': next, '.next-note': note, '.reset': c.hold ? 'Lift hold' : 'Reset',
+	});
+}
+
 const attention = new List('attention', {
 	limit: 6,
 	idOf: c => routeID(c) + c.key,
 	fill(row, c, now) {
-		const since = c.hold?.since ?? c.opened_at, [next, note] = nextStep(c, now);
-		badge(row, standings[c.standing]);
-		write(row, {
-			'.breaker': c.breaker, '.route': c.route, '.key': c.key,
-			'.cause': (c.shadow ? 'Only observing, nothing is refused: ' : '') + (c.cause ?? ''),
-			'.age': since ? `For ${duration(now - Date.parse(since))}` : '', '.since': since ? `since ${clock(since, now)}` : '',
-			'.next': next, '.next-note': note, '.reset': c.hold ? 'Lift hold' : 'Reset',
-		});
+		describe(row, c, now);
 		const circuit = {breaker: c.breaker, route: c.route, key: c.key};
 		const held = {...circuit, key: c.key || undefined}; // a route is held with all its keys
 		$('.reset', row).classList.toggle('primary', !c.hold && !c.shadow);
 		button(row, '.reset', c.hold ?? circuit, () => c.hold ? askLift(c.hold) : askReset(circuit));
 		button(row, '.hold', held, () => askHold(held, c.state));
+	},
+});
+
+const otherHolds = new List('holds', {
+	limit: 6,
+	template: 'attention',
+	idOf: hold => selection(hold).join('\n'),
+	fill(row, hold, now) {
+		describe(row, {...hold, hold, cause: hold.reason, standing: `held_${hold.state}`}, now);
+		$('.hold', row).hidden = true;
+		button(row, '.reset', hold, () => askLift(hold));
 	},
 });
 
@@ -133,6 +148,9 @@ export function showLists(view, now, matches) {
 		'.count': (shown.length < all.length ? `${shown.length.toLocaleString('en')} of ` : '') + count(all.length, 'circuit'),
 		'#omitted': view.omitted ? `Not on this page: ${count(view.omitted, 'more key')}, failing or open. To find one: caddy circuit-breaker list --key …` : '',
 	});
+
+	otherHolds.show(view.other_holds.filter(matches), now);
+	otherHolds.section.hidden = !view.other_holds.length;
 
 	const keysOf = Map.groupBy(view.circuits, routeID);
 	const summaries = view.routes

@@ -21,8 +21,8 @@ export class List {
 	#rows = new Map();
 	#latest = [[]];
 
-	constructor(name, {limit, idOf, fill}) {
-		Object.assign(this, {limit, idOf, fill, section: $(`#${name}`), template: $(`#${name}-row`).content.firstElementChild});
+	constructor(name, {limit, idOf, fill, template = name}) {
+		Object.assign(this, {limit, idOf, fill, section: $(`#${name}`), template: $(`#${template}-row`).content.firstElementChild});
 		$('.more', this.section).onclick = () => {
 			const firstNew = this.limit;
 			this.limit = Infinity;

@@ -71,6 +71,7 @@ func (c *Client) Circuits(ctx context.Context, selected api.Selector, state stri
 		query.Set("state", state)
 	}
 	rows := []api.Circuit{}
+	var holds []api.Hold
 	for {
 		query.Set("offset", strconv.Itoa(len(rows)))
 		query.Set("limit", strconv.Itoa(min(limit-len(rows), MaxPage)))
@@ -78,9 +79,9 @@ func (c *Client) Circuits(ctx context.Context, selected api.Selector, state stri
 		if err == nil && page.Circuits == nil { // or another server's JSON would read as "all is well"
 			err = c.stranger("JSON that lists no circuits")
 		}
-		rows = append(rows, page.Circuits...)
+		rows, holds = append(rows, page.Circuits...), append(holds, page.Holds...)
 		if err != nil || page.NextOffset == 0 || len(page.Circuits) == 0 || len(rows) >= limit {
-			page.Circuits = rows
+			page.Circuits, page.Holds = rows, holds
 			return page, err
 		}
 	}
