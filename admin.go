@@ -9,6 +9,9 @@ import (
 	"strings"
 
 	"github.com/caddyserver/caddy/v2"
+	"golang.org/x/text/encoding"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 
 	"github.com/caddybreaker/caddy-breaker/internal/api"
 	"github.com/caddybreaker/caddy-breaker/internal/holds"
@@ -74,7 +77,9 @@ func apiError(status int, format string, args ...any) error {
 
 // readJSON reads one object with known fields, whatever the Content-Type.
 func readJSON[T any](w http.ResponseWriter, r *http.Request, into *T, usage string) error {
-	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxAdminBody))
+	// Windows saves a file with a byte-order mark. Package json would turn bytes
+	// that aren't UTF-8 into another name.
+	body, err := io.ReadAll(transform.NewReader(http.MaxBytesReader(w, r.Body, maxAdminBody), unicode.BOMOverride(encoding.UTF8Validator)))
 	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
 		return apiError(http.StatusRequestEntityTooLarge, "the body is over %d bytes; it is %s", maxAdminBody, usage)
 	}

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/caddyserver/caddy/v2"
+	"github.com/dustin/go-humanize/english"
 
 	"github.com/caddybreaker/caddy-breaker/internal/api"
 	"github.com/caddybreaker/caddy-breaker/internal/holds"
@@ -54,9 +55,9 @@ func serveReset(w http.ResponseWriter, r *http.Request) error {
 
 // recordReset takes where it happened, if that is another instance.
 func (a *App) recordReset(selected api.Selector, done api.ResetAnswer, where string) {
-	cause := "an operator reset " + plural(done.Reset, "circuit")
+	cause := "an operator reset " + english.Plural(done.Reset, "circuit", "")
 	if done.Lifted > 0 {
-		cause += " and lifted " + plural(done.Lifted, "hold")
+		cause += " and lifted " + english.Plural(done.Lifted, "hold", "")
 	}
 	a.record(api.Event{Name: api.EventReset, Selector: selected, Cause: cause + where})
 }
@@ -91,7 +92,7 @@ func serveHold(state string) func(http.ResponseWriter, *http.Request) error {
 }
 
 func holdFor(request api.HoldRequest, state string) (api.Hold, error) {
-	hold := api.Hold{Selector: request.Selector, State: state, Reason: request.Reason, Since: time.Now().UTC().Truncate(time.Millisecond)}
+	hold := api.Hold{Selector: request.Selector, State: state, Reason: request.Reason, Since: forPeople(time.Now())}
 	if request.IsEmpty() {
 		return hold, errors.New("the selector is empty")
 	}
@@ -126,11 +127,4 @@ func describeHold(hold *api.Hold, where string) string {
 		words += ": " + hold.Reason
 	}
 	return words
-}
-
-func plural(n int, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return fmt.Sprintf("%d %s", n, noun)
 }

@@ -69,7 +69,7 @@ func serveCircuits(w http.ResponseWriter, r *http.Request) error {
 				if c.Healthy() && c.Hold == nil {
 					urgency++
 				}
-				all = append(all, listed{int32(urgency), int32(i), c.Code, c.Table}) //nolint:gosec // small
+				all = append(all, listed{int32(urgency), int32(i), c.Code, c.Table})
 			}
 		}
 	}

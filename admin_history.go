@@ -39,7 +39,7 @@ func serveHistory(w http.ResponseWriter, r *http.Request) error {
 		return errNoBreakers
 	}
 
-	events, lastID, changed := app.process.history.After(uint64(after), selected) //nolint:gosec // not negative
+	events, lastID, changed := app.process.history.After(uint64(after), selected)
 	events = events[max(len(events)-limit, 0):]
 	if !follow {
 		return writeJSON(w, api.History{Events: append([]api.Event{}, events...)})

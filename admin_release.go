@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"net/http"
 
+	"github.com/dustin/go-humanize/english"
+
 	"github.com/caddybreaker/caddy-breaker/internal/api"
 	"github.com/caddybreaker/caddy-breaker/internal/idempotency"
 )
@@ -50,7 +52,7 @@ func serveRelease(w http.ResponseWriter, r *http.Request) error {
 	case total.Freed == 0:
 		return apiError(http.StatusConflict, "%s", total.WhyNone())
 	}
-	cause := fmt.Sprintf("an operator released %s of idempotency key %q", plural(total.Freed, "record"), request.IdempotencyKey)
+	cause := fmt.Sprintf("an operator released %s of idempotency key %q", english.Plural(total.Freed, "record", ""), request.IdempotencyKey)
 	app.record(api.Event{Name: api.EventReleased, Selector: request.Selector, Cause: cause})
 	return writeJSON(w, api.ReleaseAnswer{Released: total.Freed})
 }

@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/caddybreaker/caddy-breaker/internal/api"
 	"github.com/caddybreaker/caddy-breaker/internal/testkit"
 )
 
@@ -112,6 +113,18 @@ func TestResetTakesAnyContentType(t *testing.T) {
 	}
 }
 
+func TestResetTakesAByteOrderMark(t *testing.T) {
+	t.Parallel()
+	c, _ := startAPI(t, oneProxy("threshold 1"))
+	const selector = `{"route":"*"}`
+	for _, body := range []string{"\ufeff" + selector, "\xff\xfe" + strings.Join(strings.Split(selector, ""), "\x00") + "\x00"} {
+		c.Trip(1, failing)
+		if got := c.Reset(body); got != 1 {
+			t.Errorf("%q reset %d circuits, want 1", body, got)
+		}
+	}
+}
+
 func TestBadAdminCallsExplainThemselvesAndChangeNothing(t *testing.T) {
 	t.Parallel()
 	c := startOutage(t)
@@ -128,6 +141,7 @@ func TestBadAdminCallsExplainThemselvesAndChangeNothing(t *testing.T) {
 		{"POST reset", `{"all":true,"breaker":"shop"}`, 400, "all"},
 		{"POST reset", `{"breaker":"shop","kye":"a"}`, 400, "kye key"},
 		{"POST reset", `{"breaker":5}`, 400, "breaker"},
+		{"POST reset", "{\"key\":\"caf\xe9\"}", 400, "UTF-8"},
 		{"POST reset", `breaker=shop`, 400, "JSON"},
 		{"POST reset", `{"breaker":"shop"`, 400, "JSON"},
 		{"POST reset", `{"breaker":"shop"}{"key":"a"}`, 400, "JSON"},
@@ -193,13 +207,13 @@ func TestAdminWithoutAnyDirective(t *testing.T) {
 func TestListingDescribesACircuit(t *testing.T) {
 	t.Parallel()
 	c, _ := startAPI(t, oneProxy("threshold 2"))
-	want := testkit.Circuit{Breaker: "web", Route: "*", State: "closed"}
+	want := api.Circuit{Breaker: "web", Route: "*", State: "closed"}
 	if got := c.Circuit(""); got != want {
 		t.Errorf("before any request: got %+v, want %+v", got, want)
 	}
 
 	c.Admitted(1, "/?status=500")
-	want.Failures, want.LastFailure = 1, "status 500"
+	want.Failures, want.LastFailure, want.Failed = 1, "status 500", 1
 	if got := c.Circuit(""); got != want {
 		t.Errorf("after a failure: got %+v, want %+v", got, want)
 	}
@@ -228,7 +242,7 @@ func TestListingIsPagedWithTheUnhealthyFirst(t *testing.T) {
 	for offset := 0; len(paged) <= total; {
 		page := c.Page(fmt.Sprintf("limit=17&offset=%d", offset))
 		for _, circuit := range page.Circuits {
-			paged = append(paged, circuit.ID())
+			paged = append(paged, testkit.CircuitID(circuit))
 		}
 		if offset = page.NextOffset; offset == 0 {
 			break

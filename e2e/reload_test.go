@@ -50,7 +50,7 @@ func TestStateSurvivesEditsElsewhere(t *testing.T) {
 	const guarded = "import trip\n@api {\npath /api/*\nmethod GET\nheader X-Version 2\n}\n"
 	c := startSite(t, guarded+"reverse_proxy @api $a")
 	c.Trip(1, "/api/?status=503", "X-Version: 2")
-	id := c.Circuit("state=open").ID()
+	id := testkit.CircuitID(c.Circuit("state=open"))
 
 	for _, sites := range []string{
 		siteOf(guarded + "reverse_proxy /api/longer/* $b\nreverse_proxy @api $a\nreverse_proxy $c"),
@@ -234,7 +234,7 @@ func TestReloadsUnderLoadLoseNoStateAndNoRequest(t *testing.T) {
 		t.Errorf("the upstream got %d requests and clients %d of its answers", got, want)
 	}
 	wantCircuit(t, c, "route=/counting", "closed", int(failed.Load()))
-	if got := c.Circuit("route=/down"); got.State != "open" || got.Refused != 1+int(refused.Load()) {
+	if got := c.Circuit("route=/down"); got.State != "open" || got.Refused != 1+uint64(refused.Load()) {
 		t.Errorf("got %+v, want it open with %d refusals", got, 1+refused.Load())
 	}
 }

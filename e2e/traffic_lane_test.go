@@ -19,6 +19,7 @@ import (
 	"github.com/quic-go/quic-go"
 	"github.com/quic-go/quic-go/http3"
 
+	"github.com/caddybreaker/caddy-breaker/internal/api"
 	"github.com/caddybreaker/caddy-breaker/internal/testkit"
 )
 
@@ -264,7 +265,7 @@ func (l *lane) transport() http.RoundTripper {
 }
 
 // circuitFor returns the route's own circuit for a request to path.
-func (l *lane) circuitFor(path string) testkit.Circuit {
+func (l *lane) circuitFor(path string) api.Circuit {
 	l.t.Helper()
 	for _, circuit := range l.Circuits("key=") {
 		if strings.HasPrefix(circuit.Route, "/eager/") == strings.HasPrefix(path, "/eager/") {
@@ -272,7 +273,7 @@ func (l *lane) circuitFor(path string) testkit.Circuit {
 		}
 	}
 	l.t.Fatalf("no circuit guards %s", path)
-	return testkit.Circuit{}
+	return api.Circuit{}
 }
 
 // wantCircuit checks the circuit that guards path.

@@ -145,7 +145,7 @@ func (c *Caddy) MustReload(config string) {
 // Command prepares "caddy args..." with this instance's admin address,
 // directories and environment.
 func (c *Caddy) Command(ctx context.Context, args ...string) *exec.Cmd {
-	cmd := exec.CommandContext(ctx, c.binary, args...) //nolint:gosec // the test chooses both
+	cmd := exec.CommandContext(ctx, c.binary, args...)
 	cmd.Dir = c.Dir
 	cmd.Env = append(os.Environ(),
 		childEnv+"=1",

@@ -32,7 +32,7 @@ func newClient() *http.Client {
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 		Transport: &http.Transport{
 			DialContext:         dialLoopback,
-			TLSClientConfig:     &tls.Config{InsecureSkipVerify: true}, //nolint:gosec // each Caddy makes its own CA
+			TLSClientConfig:     &tls.Config{InsecureSkipVerify: true},
 			DisableCompression:  true,
 			MaxIdleConnsPerHost: 256,
 		},
@@ -75,7 +75,7 @@ func addHeaders(header http.Header, lines []string) {
 
 // Try sends a request. Unlike Do, it may be called from any goroutine.
 func (c *Caddy) Try(req *http.Request) (Response, error) {
-	resp, err := c.Client.Do(req) //nolint:gosec // the client dials loopback only
+	resp, err := c.Client.Do(req)
 	if err != nil {
 		return Response{}, err
 	}

@@ -28,11 +28,6 @@ func Env(pairs ...string) Option {
 	return optionFunc(func(c *Caddy) { c.env = append(c.env, pairs...) })
 }
 
-// Binary runs the Caddy at path in place of the test binary.
-func Binary(path string) Option {
-	return optionFunc(func(c *Caddy) { c.binary = path })
-}
-
 var variable = regexp.MustCompile(`\$\w+`)
 
 // Expand replaces the variables in text: each upstream's name, each Var, and

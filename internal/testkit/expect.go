@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+
+	"github.com/caddybreaker/caddy-breaker/internal/api"
 )
 
 // Admitted sends n GETs, one after another, and ends the test if one is refused.
@@ -41,8 +43,8 @@ func (c *Caddy) Trip(n int, target string, headers ...string) Response {
 	return c.WantRefused(target, headers...)
 }
 
-// ID names a circuit as "breaker|route|key".
-func (c Circuit) ID() string { return fmt.Sprintf("%s|%s|%s", c.Breaker, c.Route, c.Key) }
+// CircuitID names a circuit as "breaker|route|key".
+func CircuitID(c api.Circuit) string { return fmt.Sprintf("%s|%s|%s", c.Breaker, c.Route, c.Key) }
 
 // WantCircuits checks that the query selects the circuits with these IDs, in
 // any order, and no others. The IDs may hold variables.
@@ -50,7 +52,7 @@ func (c *Caddy) WantCircuits(query string, ids ...string) {
 	c.t.Helper()
 	var got, want []string
 	for _, circuit := range c.Circuits(query) {
-		got = append(got, circuit.ID())
+		got = append(got, CircuitID(circuit))
 	}
 	for _, id := range ids {
 		want = append(want, c.Expand(id))

@@ -21,7 +21,7 @@ const (
 func Port(t testing.TB) int {
 	t.Helper()
 	for range 100 {
-		port := firstPort + rand.IntN(portCount) //nolint:gosec // only spreads tests over the range
+		port := firstPort + rand.IntN(portCount)
 		lock, err := net.Listen("tcp", loopback(port+portCount))
 		if err != nil {
 			continue

@@ -47,7 +47,7 @@ func (r *Redis) URL() string { return "redis://" + r.Addr }
 func (r *Redis) Restart() {
 	r.t.Helper()
 	r.Kill()
-	cmd := exec.Command(cmp.Or(os.Getenv("REDIS_SERVER"), "redis-server"), r.args...) //nolint:gosec // the test chooses both
+	cmd := exec.Command(cmp.Or(os.Getenv("REDIS_SERVER"), "redis-server"), r.args...)
 	dieWithParent(cmd)
 	if err := cmd.Start(); err != nil {
 		r.t.Fatalf("%v; scripts/test installs it", err)
@@ -83,7 +83,7 @@ func (r *Redis) Do(args ...any) *redis.Cmd {
 func Freeze(t testing.TB, pid int) (thaw func()) {
 	t.Helper()
 	signal := func(name string) {
-		must(t, exec.Command("sh", "-c", "kill -"+name+" "+strconv.Itoa(pid)).Run()) //nolint:gosec // a number
+		must(t, exec.Command("sh", "-c", "kill -"+name+" "+strconv.Itoa(pid)).Run())
 	}
 	signal("STOP")
 	return func() { signal("CONT") }
