@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"context"
 	"net/http"
 	"testing"
 	"time"
@@ -42,6 +43,24 @@ func TestTotalTimeoutEndsAStalledDownload(t *testing.T) {
 	}
 	eachWire(t, spec, test)
 	eachLane(t, spec, []wire{wireH1}, []hop{hopFastCGI}, test)
+}
+
+func TestTotalTimeoutEndsAWebSocket(t *testing.T) {
+	t.Parallel()
+	const limit = 3 * time.Second
+	spec := laneSpec{breaker: tripAtOnce + "; total_timeout " + limit.String(), options: extendedConnect}
+	eachWire(t, spec, func(t *testing.T, l *lane) {
+		start := time.Now()
+		socket := l.openSocket("/")
+		ctx, cancel := context.WithTimeout(t.Context(), testkit.Patience)
+		defer cancel()
+		_, _, err := socket.conn.Read(ctx)
+		if took := time.Since(start); err == nil || ctx.Err() != nil || took < limit {
+			t.Fatalf("reading gave %v after %s, want the socket cut after %s", err, took, limit)
+		}
+		l.awaitEnd(socket.serial)
+		l.wantCircuit("/", "closed", 0)
+	})
 }
 
 // The upstream would be in time, had the client not used most of it up.
