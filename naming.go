@@ -3,7 +3,6 @@ package caddybreaker
 import (
 	"cmp"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
@@ -35,7 +34,9 @@ func (id identity) longLabel() string { return id.matchers + " -> " + id.upstrea
 type namer struct {
 	identities map[*cover]identity
 	twins      map[siteIdentity]int
-	namesakes  map[[2]string][]identity
+	namesakes  map[[2]string]int // identities, by breaker and matchers
+	alike      map[[2]string]int // and by breaker and long label
+	ordinals   map[identity]int  // each one's place among those alike, from 1
 }
 
 type siteIdentity struct {
@@ -45,7 +46,7 @@ type siteIdentity struct {
 }
 
 func newNamer() *namer {
-	return &namer{make(map[*cover]identity), make(map[siteIdentity]int), make(map[[2]string][]identity)}
+	return &namer{make(map[*cover]identity), make(map[siteIdentity]int), make(map[[2]string]int), make(map[[2]string]int), make(map[identity]int)}
 }
 
 func (n *namer) add(c *cover) {
@@ -61,8 +62,11 @@ func (n *namer) add(c *cover) {
 	n.twins[onSite]++
 
 	n.identities[c] = id
-	if name := [2]string{id.breaker, id.matchers}; !slices.Contains(n.namesakes[name], id) {
-		n.namesakes[name] = append(n.namesakes[name], id)
+	if n.ordinals[id] == 0 {
+		long := [2]string{id.breaker, id.longLabel()}
+		n.namesakes[[2]string{id.breaker, id.matchers}]++
+		n.alike[long]++
+		n.ordinals[id] = n.alike[long]
 	}
 }
 
@@ -70,19 +74,12 @@ func (n *namer) add(c *cover) {
 func (n *namer) of(c *cover) routeName {
 	id := n.identities[c]
 	name := routeName{id.breaker, id.matchers, id}
-	namesakes := n.namesakes[[2]string{id.breaker, id.matchers}]
-	if len(namesakes) == 1 {
+	if n.namesakes[[2]string{id.breaker, id.matchers}] == 1 {
 		return name
 	}
 	name.label = id.longLabel()
-	earlier := 0
-	for _, other := range namesakes[:slices.Index(namesakes, id)] {
-		if other.upstreams == id.upstreams {
-			earlier++
-		}
-	}
-	if earlier > 0 {
-		name.label += fmt.Sprintf(" #%d", earlier+1)
+	if ordinal := n.ordinals[id]; ordinal > 1 {
+		name.label += fmt.Sprintf(" #%d", ordinal)
 	}
 	return name
 }

@@ -35,7 +35,7 @@ type Surrounder struct {
 	NewGuard func(*reverseproxy.Handler) Guard
 
 	servers []*caddyhttp.Server
-	done    map[*caddyhttp.Route]bool
+	done    map[*caddyhttp.Route]bool // lists of routes, by their first
 }
 
 // Servers returns the servers that have a directive.
@@ -127,18 +127,6 @@ func listsOf(module any, server *caddyhttp.Server) []caddyhttp.RouteList {
 		lists = append(lists, handler.Routes)
 	}
 	return lists
-}
-
-// MayProxy reports whether routes that are not provisioned yet could lead to a proxy.
-func MayProxy(routes caddyhttp.RouteList) bool {
-	for _, route := range routes {
-		for _, handler := range route.HandlersRaw {
-			if bytes.Contains(handler, []byte(`"reverse_proxy"`)) || bytes.Contains(handler, []byte(`"invoke"`)) {
-				return true
-			}
-		}
-	}
-	return false
 }
 
 // wrapAll edits in place, for Caddy may be half-way through the same slice.

@@ -85,60 +85,6 @@ func label(terms []term, implied string) string {
 	return strings.Join(texts, " ")
 }
 
-// implies reports whether a request that meets all of given surely meets all of wanted.
-func implies(given, wanted []term) bool {
-	return !slices.ContainsFunc(wanted, func(w term) bool {
-		return !slices.ContainsFunc(given, func(g term) bool { return g.text == w.text && g.rewrites == w.rewrites })
-	})
-}
-
-// exclusive reports whether surely no request meets both a and b.
-func exclusive(a, b []term) bool {
-	for i := range a {
-		for j := range b {
-			x, y := &a[i], &b[j]
-			if x.rewrites == y.rewrites && allApart(x.paths, y.paths, pathsApart) || allApart(x.hosts, y.hosts, hostsApart) {
-				return true
-			}
-		}
-	}
-	return false
-}
-
-func allApart[T any](a, b []T, apart func(x, y T) bool) bool {
-	for _, x := range a {
-		for _, y := range b {
-			if !apart(x, y) {
-				return false
-			}
-		}
-	}
-	return len(a) > 0 && len(b) > 0
-}
-
-func hostsApart(a, b string) bool { return a != b && !strings.ContainsAny(a+b, "*{") }
-
-// A pathPattern is a path matcher's, with the text that every match starts with.
-type pathPattern struct{ text, start string }
-
-func newPathPattern(text string) pathPattern {
-	if strings.Contains(text, "//") { // it matches uncleaned paths
-		return pathPattern{text, ""}
-	}
-	if i := strings.IndexAny(text, `*?[\{%`); i >= 0 {
-		return pathPattern{text, text[:i]}
-	}
-	return pathPattern{text, text}
-}
-
-func pathsApart(a, b pathPattern) bool {
-	if len(a.start) > len(b.start) {
-		a, b = b, a
-	}
-	isExact := len(a.start) == len(a.text)
-	return !strings.HasPrefix(b.start, a.start) || isExact && len(a.start) < len(b.start)
-}
-
 // pathSpecificity grows with the shortest path that the terms require.
 func pathSpecificity(terms []term) int {
 	least := 0

@@ -21,13 +21,13 @@ type Notice struct {
 // Covers lists, in the order of the config, which directives of a provisioned
 // server reach which guards.
 func Covers(server *caddyhttp.Server) ([]*Cover, []Notice) {
-	w := &walker{server: server, byPair: make(map[pair]*Cover)}
+	w := &walker{server: server, byPair: make(map[pair]*Cover), ways: make(map[*Cover][]string)}
 	root := place{site: "unbound"}
 	if len(server.Listen) > 0 {
 		root.site = server.Listen[0]
 		if address, err := caddy.ParseNetworkAddress(root.site); err == nil && !address.IsUnixNetwork() && !address.IsFdNetwork() {
 			w.port = strconv.FormatUint(uint64(address.StartPort), 10)
-			root.site = SiteAddress("", w.port)
+			root.site = siteAddress("", w.port)
 		}
 	}
 	w.block(server.Routes, root.handledBy(server.Errors))
@@ -36,6 +36,11 @@ func Covers(server *caddyhttp.Server) ([]*Cover, []Notice) {
 		w.block(server.Errors.Routes, root)
 	}
 
+	for cover, ways := range w.ways {
+		ways = append(ways, cover.Route)
+		slices.Sort(ways)
+		cover.Route = strings.Join(slices.Compact(ways), " | ")
+	}
 	for _, s := range w.sightings {
 		if !s.reachesProxy {
 			w.notices = append(w.notices, Notice{s.name(), "the directive covers no proxy and does nothing; it applies to each reverse_proxy and php_fastcgi after it in its block"})
@@ -51,6 +56,7 @@ type walker struct {
 
 	covers    []*Cover
 	byPair    map[pair]*Cover
+	ways      map[*Cover][]string // further ones, to a named route that is invoked from several places
 	sightings []*sighting
 	notices   []Notice
 	invoking  []string
@@ -71,8 +77,21 @@ type place struct {
 	siteMatchers caddyhttp.MatcherSets
 	depth        int
 	terms        []term
-	directives   []*sighting
 	errorRoutes  []*caddyhttp.HTTPErrorConfig
+	// The directives on the way: in the routes around this point, and in the routes before those.
+	around []*sighting
+	before []*index
+}
+
+// passable returns, in the order of the config, the directives on the way that
+// a request which meets terms may have passed.
+func (p place) passable(terms []term) []*sighting {
+	found := slices.Clone(p.around)
+	for _, index := range p.before {
+		found = append(found, index.candidates(terms)...)
+	}
+	slices.SortFunc(found, func(a, b *sighting) int { return a.nearness.order - b.nearness.order })
+	return slices.DeleteFunc(slices.Compact(found), func(s *sighting) bool { return exclusive(s.terms, terms) })
 }
 
 func (p place) deeper() place {
@@ -89,9 +108,12 @@ func (p place) handledBy(errorRoutes *caddyhttp.HTTPErrorConfig) place {
 
 // sighting is a directive as one way reaches it.
 type sighting struct {
-	place
 	directive    Directive
 	scope        Scope
+	site         string
+	siteTerm     string
+	siteMatchers caddyhttp.MatcherSets
+	terms        []term
 	nearness     nearness
 	reachesProxy bool
 }
@@ -101,6 +123,7 @@ func (s *sighting) name() string { return cmp.Or(s.scope.Name, s.site) }
 // block walks a list of routes and reports whether it answers every request.
 func (w *walker) block(routes caddyhttp.RouteList, at place) (answers bool) {
 	unguardedBefore := w.unguarded
+	var earlier *index
 	for i := range routes {
 		route := &routes[i]
 		own := termsOf(route.MatcherSets, w.rewrites)
@@ -113,7 +136,7 @@ func (w *walker) block(routes caddyhttp.RouteList, at place) (answers bool) {
 				continue
 			}
 			s := w.sight(directive, here, own)
-			here.directives = append(here.directives, s)
+			here.around = append(here.around, s)
 			if w.unguarded > unguardedBefore && here.siteTerm == at.siteTerm && !s.scope.Off {
 				w.notices = append(w.notices, Notice{s.name(), "a proxy comes before the directive and is not guarded; remove any `order circuit_breaker` option, and in a route block put the directive first"})
 			}
@@ -121,8 +144,14 @@ func (w *walker) block(routes caddyhttp.RouteList, at place) (answers bool) {
 		if ends {
 			w.rewrites = rewritesBefore // no request goes on from here
 			answers = answers || len(own) == 0
-		} else {
-			at.directives = here.directives
+			continue
+		}
+		for _, s := range here.around[len(at.around):] {
+			if earlier == nil || earlier.rewrites != rewritesBefore {
+				earlier = newIndex(rewritesBefore)
+				at.before = append(slices.Clip(at.before), earlier)
+			}
+			earlier.add(s, own)
 		}
 	}
 	return answers
@@ -131,20 +160,23 @@ func (w *walker) block(routes caddyhttp.RouteList, at place) (answers bool) {
 // enter returns the place inside a route. A host matcher at the top is a site.
 func (w *walker) enter(at place, own []term) place {
 	at.terms = append(slices.Clip(at.terms), own...)
-	at.directives = slices.Clip(at.directives)
+	at.around = slices.Clip(at.around)
 	for _, t := range own {
 		if at.depth == 0 && len(t.hosts) > 0 {
 			hosts := caddyhttp.MatchHost(t.hosts)
-			at.site, at.siteTerm, at.siteMatchers = SiteAddress(t.hosts[0], w.port), t.text, caddyhttp.MatcherSets{{&hosts}}
+			at.site, at.siteTerm, at.siteMatchers = siteAddress(t.hosts[0], w.port), t.text, caddyhttp.MatcherSets{{&hosts}}
 		}
 	}
 	return at
 }
 
 func (w *walker) sight(directive Directive, at place, own []term) *sighting {
-	s := &sighting{place: at, directive: directive, scope: directive.Scope()}
-	s.site = cmp.Or(s.scope.Site, s.site)
-	s.nearness = nearness{at.depth, pathSpecificity(own), len(own), len(w.sightings)}
+	scope := directive.Scope()
+	s := &sighting{
+		directive: directive, scope: scope, terms: at.terms,
+		site: cmp.Or(scope.Site, at.site), siteTerm: at.siteTerm, siteMatchers: at.siteMatchers,
+		nearness: nearness{at.depth, pathSpecificity(own), len(own), len(w.sightings)},
+	}
 	w.sightings = append(w.sightings, s)
 	return s
 }
@@ -177,7 +209,7 @@ func (w *walker) handler(handler caddyhttp.MiddlewareHandler, at place) (answers
 
 	// What handles a response, an error or a failure is outside the directives on the way to it.
 	aside := at.deeper()
-	aside.directives = nil
+	aside.around, aside.before = nil, nil
 	unguarded, rewrites := w.unguarded, w.rewrites
 	for _, list := range sideLists {
 		w.block(list, aside)
@@ -191,17 +223,16 @@ func (w *walker) proxy(proxy *reverseproxy.Handler, guard Guard, at place) (answ
 		return false
 	}
 	var reaching []*sighting
-	for _, s := range at.directives {
-		if guard != nil && !exclusive(s.terms, at.terms) {
-			s.reachesProxy, reaching = true, append(reaching, s)
-		}
+	if guard != nil {
+		reaching = at.passable(at.terms)
 	}
 	if len(reaching) == 0 {
 		w.unguarded++
 	}
 	for _, s := range reaching {
+		s.reachesProxy = true
 		terms := slices.Concat(s.terms, at.terms)
-		overridden := slices.ContainsFunc(reaching, func(other *sighting) bool {
+		overridden := len(reaching) > 1 && slices.ContainsFunc(at.passable(terms), func(other *sighting) bool {
 			return other.nearness.compare(s.nearness) > 0 && other.scope.Overrides(s.scope) && implies(terms, other.terms)
 		})
 		if !overridden {
@@ -219,9 +250,6 @@ func (w *walker) cover(s *sighting, guard Guard, route string, at place) {
 		w.byPair[key], w.covers = cover, append(w.covers, cover)
 		return
 	}
-	// A named route, invoked from several places.
-	alternatives := append(strings.Split(cover.Route, " | "), route)
-	slices.Sort(alternatives)
-	cover.Route = strings.Join(slices.Compact(alternatives), " | ")
+	w.ways[cover] = append(w.ways[cover], route)
 	cover.nearness.depth = max(cover.nearness.depth, s.nearness.depth)
 }

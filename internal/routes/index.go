@@ -1,0 +1,98 @@
+package routes
+
+import "slices"
+
+// An index holds the directives of one list of routes by the starts of their
+// hosts and paths, so that a proxy is not compared with every one.
+type index struct {
+	rewrites     int // before its directives; paths compare only at the same count
+	all          []*sighting
+	hosts, paths prefixes
+}
+
+func newIndex(rewrites int) *index {
+	return &index{rewrites: rewrites, hosts: make(prefixes), paths: make(prefixes)}
+}
+
+// add files a directive under the terms of its own route.
+func (x *index) add(s *sighting, own []term) {
+	hosts, paths := []string{""}, []string{""}
+	for _, t := range own {
+		if len(t.hosts) > 0 {
+			hosts = t.hostStarts()
+		} else if len(t.paths) > 0 {
+			paths = t.pathStarts()
+		}
+	}
+	x.all = append(x.all, s)
+	x.hosts.add(s, hosts)
+	x.paths.add(s, paths)
+}
+
+// candidates returns at least the directives that terms don't exclude, some perhaps twice.
+func (x *index) candidates(terms []term) []*sighting {
+	fewest := [][]*sighting{x.all}
+	narrow := func(by prefixes, starts []string) {
+		if lists := by.overlapping(starts); len(starts) > 0 && total(lists) < total(fewest) {
+			fewest = lists
+		}
+	}
+	for _, t := range terms {
+		narrow(x.hosts, t.hostStarts())
+		if t.rewrites == x.rewrites {
+			narrow(x.paths, t.pathStarts())
+		}
+	}
+	return slices.Concat(fewest...)
+}
+
+func total(lists [][]*sighting) (n int) {
+	for _, list := range lists {
+		n += len(list)
+	}
+	return n
+}
+
+func (t term) hostStarts() (starts []string) {
+	for _, host := range t.hosts {
+		starts = append(starts, hostStart(host))
+	}
+	return starts
+}
+
+func (t term) pathStarts() (starts []string) {
+	for _, path := range t.paths {
+		starts = append(starts, path.start)
+	}
+	return starts
+}
+
+// prefixes has, for a text, the directives whose start is that text and those whose start goes on from it.
+type prefixes map[string]struct{ equal, longer []*sighting }
+
+func (p prefixes) add(s *sighting, starts []string) {
+	for _, start := range starts {
+		for end := range len(start) + 1 {
+			entry := p[start[:end]]
+			if end == len(start) {
+				entry.equal = append(entry.equal, s)
+			} else {
+				entry.longer = append(entry.longer, s)
+			}
+			p[start[:end]] = entry
+		}
+	}
+}
+
+// overlapping returns the directives whose start begins one of starts, or begins with one.
+func (p prefixes) overlapping(starts []string) (lists [][]*sighting) {
+	for _, start := range starts {
+		lists = append(lists, p[start].longer)
+		for end := range len(start) + 1 {
+			if equal := p[start[:end]].equal; equal != nil {
+				lists = append(lists, equal)
+			}
+		}
+	}
+	return lists
+}
