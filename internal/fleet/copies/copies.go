@@ -25,6 +25,8 @@ const (
 	// Beyond these, what waits to be sent is lost.
 	maxQueued      = 10_000
 	maxQueuedBytes = 16 << 20
+	// fetchBytes ends a reply. Redis serves nobody else while it builds one, and it has to arrive within link.Timeout.
+	fetchBytes = 1 << 20
 )
 
 var (
@@ -107,7 +109,7 @@ func (c *Carrier) work(bell link.Bell, job func() error) {
 		case <-bell:
 		}
 		if job() != nil { // the fleet's client reports that Redis is down
-			link.Pause(c.ctx)
+			link.Pause(c.ctx, link.RetryEvery)
 			bell.Ring()
 		}
 	}
@@ -233,11 +235,29 @@ func (c *Carrier) loadRoute(id string) error {
 			return err
 		}
 		cursor = reply[0]
-		for pair := range slices.Chunk(reply[1:], 2) {
+		if err := c.fetch(id, r, reply[1:]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c *Carrier) fetch(id string, r Route, urls []string) error {
+	for len(urls) > 0 {
+		args := []any{"fetch", fetchBytes}
+		for _, url := range urls {
+			args = append(args, url)
+		}
+		reply, err := c.run(id, args...)
+		if err != nil {
+			return err
+		}
+		for pair := range slices.Chunk(reply, 2) {
 			if age, err := time.ParseDuration(pair[0]); err == nil {
 				r.Copies.Adopt(r.Settings, []byte(pair[1]), age)
 			}
 		}
+		urls = urls[len(reply)/2:]
 	}
 	return nil
 }

@@ -16,6 +16,9 @@ local steps = {}
 
 function steps.put(channel, heading, url, data, ttl, maxSize)
   redis.call('HINCRBY', bodies, 'size', 0) -- a first write that a full Redis refuses
+  if redis.call('EXISTS', expiry) == 0 then -- it has expired with its last copies, which nobody removed
+    redis.call('DEL', bodies)
+  end
   remove(url)
   local value = string.format('%d ', now) .. data
   redis.call('HSET', bodies, url, value)
@@ -43,16 +46,29 @@ function steps.drop(channel, heading, url)
   return {}
 end
 
--- Returns the next cursor, then the age and the data of some copies.
+-- Returns the next cursor, then some URLs. Redis gives all of a small set at once, whatever COUNT says.
 function steps.scan(cursor)
-  local found = redis.call('ZSCAN', expiry, cursor, 'COUNT', 20)
+  local found = redis.call('ZSCAN', expiry, cursor, 'COUNT', 100)
   local reply = { found[1] }
   for i = 1, #found[2], 2 do
-    local value = tonumber(found[2][i + 1]) > now and redis.call('HGET', bodies, found[2][i])
-    if value then
-      local space = string.find(value, ' ', 1, true)
-      reply[#reply + 1] = string.format('%dms', math.max(now - string.sub(value, 1, space - 1), 0))
-      reply[#reply + 1] = string.sub(value, space + 1)
+    if tonumber(found[2][i + 1]) > now then
+      reply[#reply + 1] = found[2][i]
+    end
+  end
+  return reply
+end
+
+-- Returns the age and the data of each URL in turn, empty if it has no copy, until it has enough bytes.
+function steps.fetch(enough, ...)
+  local reply, size = {}, 0
+  for _, url in ipairs({ ... }) do
+    local value = redis.call('HGET', bodies, url) or ''
+    local written, start = string.match(value, '^(%d+) ()')
+    reply[#reply + 1] = written and string.format('%dms', math.max(now - written, 0)) or ''
+    reply[#reply + 1] = written and string.sub(value, start) or ''
+    size = size + #value
+    if size >= tonumber(enough) then
+      break
     end
   end
   return reply

@@ -24,12 +24,14 @@ const (
 	Timeout = time.Second
 	// RetryEvery is the pause between attempts to reach Redis.
 	RetryEvery = 250 * time.Millisecond
+	// A subscription is pinged this often, and made anew after twice as long in silence.
+	pingEvery = 3 * time.Second
 	// format is in every name. A release that can't read this one's data takes another.
 	format = "v1"
 )
 
-// ErrBadURL never quotes the URL, which may hold a password.
-var ErrBadURL = errors.New("the URL is not valid; it takes redis://[[user]:password@]host[:port][/db], " +
+// errBadURL never quotes the URL, which may hold a password.
+var errBadURL = errors.New("the URL is not valid; it takes redis://[[user]:password@]host[:port][/db], " +
 	"or rediss:// for TLS, with special characters in the password percent-encoded")
 
 // ErrRejected marks an error that Redis itself answered with.
@@ -47,20 +49,20 @@ type Link struct {
 
 // New checks the URL. It connects to nothing: each call does, as needed.
 func New(rawURL, prefix string) (*Link, error) {
-	// A stray @ means that part of a password would be taken for the address, and logged.
+	// What follows ? or # is the rest of a password, whose start would be logged as the
+	// address, or an option of go-redis, which panics on some values.
 	u, err := url.Parse(rawURL)
-	if err != nil || u.Scheme != "redis" && u.Scheme != "rediss" || u.Hostname() == "" || strings.Contains(u.Path+u.RawQuery+u.Fragment, "@") {
-		return nil, ErrBadURL
+	if err != nil || u.Scheme != "redis" && u.Scheme != "rediss" || u.Hostname() == "" || strings.ContainsAny(rawURL, "?#") {
+		return nil, errBadURL
 	}
 	options, err := redis.ParseURL(rawURL)
-	if err != nil {
-		return nil, ErrBadURL
+	if err != nil || options.DB < 0 {
+		return nil, errBadURL
 	}
 	options.Protocol, options.DisableIdentity = 2, true
 	options.MaintNotificationsConfig = &maintnotifications.Config{Mode: maintnotifications.ModeDisabled}
 	options.ContextTimeoutEnabled, options.DialTimeout, options.DialerRetries = true, Timeout, 1
-	options.MinIdleConns = 0 // those would be dialled at once
-	options.MaxRetries = 1   // for a pooled connection that has died; every script is safe to repeat
+	options.MaxRetries = 1 // for a pooled connection that has died; every script is safe to repeat
 
 	host, _ := os.Hostname() // only for people
 	return &Link{
@@ -100,14 +102,29 @@ func (l *Link) redact(text string) string {
 
 // Listen passes on a channel's messages until ctx ends. It calls subscribed
 // whenever it has connected: messages from before then are lost.
+//
+// go-redis subscribes again only on a new connection, and takes one only after a read
+// has failed. So a subscription that Redis has rejected, or that a proxy has lost
+// without closing it, is left to run into a deadline, which pings keep from a working one.
 func (l *Link) Listen(ctx context.Context, channel string, subscribed func(), receive func(string)) {
 	subscription := l.client.Subscribe(ctx, l.Channel(channel))
 	context.AfterFunc(ctx, func() { _ = subscription.Close() })
+	var accepted atomic.Bool
+	go func() {
+		for Pause(ctx, pingEvery) {
+			if accepted.Load() {
+				_ = subscription.Ping(ctx) // the read tells
+			}
+		}
+	}()
 	complained := false
 	for ctx.Err() == nil {
-		message, err := subscription.Receive(ctx)
+		waiting, cancel := context.WithTimeout(ctx, 2*pingEvery)
+		message, err := subscription.Receive(waiting)
+		cancel()
 		switch message := message.(type) {
 		case *redis.Subscription:
+			accepted.Store(true)
 			subscribed()
 		case *redis.Message:
 			receive(message.Payload)
@@ -117,16 +134,19 @@ func (l *Link) Listen(ctx context.Context, channel string, subscribed func(), re
 			l.Logger().Warn("redis denies a subscription", zap.String("channel", l.Channel(channel)), zap.String("error", l.redact(err.Error())))
 		}
 		if err != nil {
-			Pause(ctx)
+			accepted.Store(false)
+			Pause(ctx, RetryEvery)
 		}
 	}
 }
 
-// Pause waits for RetryEvery, or until ctx ends.
-func Pause(ctx context.Context) {
+// Pause waits for d, and reports false if ctx ends first.
+func Pause(ctx context.Context, d time.Duration) bool {
 	select {
 	case <-ctx.Done():
-	case <-time.After(RetryEvery):
+		return false
+	case <-time.After(d):
+		return true
 	}
 }
 

@@ -77,7 +77,7 @@ func milliseconds(d time.Duration) int64 { return d.Milliseconds() + 1 }
 // stateOf takes a state that it can't read for one that forbids another run.
 func stateOf(number string) idempotency.State {
 	state, err := strconv.ParseUint(number, 10, 8)
-	if err != nil {
+	if err != nil || len(number) > 1 {
 		return idempotency.Unknown
 	}
 	return idempotency.State(state)
@@ -150,14 +150,9 @@ type hold struct {
 }
 
 func (h *hold) renew(ctx context.Context) {
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(renewEvery):
-			// After a failure the next may work; if none does, the record becomes Unknown.
-			_, _ = h.store.run(ctx, "renew", h.key.Name, text(h.key.Caller), h.token, h.ttl, lease.Milliseconds())
-		}
+	for link.Pause(ctx, renewEvery) {
+		// After a failure the next may work; if none does, the record becomes Unknown.
+		_, _ = h.store.run(ctx, "renew", h.key.Name, text(h.key.Caller), h.token, h.ttl, lease.Milliseconds())
 	}
 }
 
