@@ -91,6 +91,9 @@ function steps.claim(caller, token, scope, data, size, replaces, maxSize, ttl, l
   -- Redis checks maxmemory only at a script's first write, so that has to be one which it refuses.
   redis.call('HINCRBY', prefix .. 'usage:' .. scope, 'total', 0)
   outlast(prefix .. 'usage:' .. scope, tonumber(lease))
+  if redis.call('EXISTS', prefix .. 'ledger:' .. scope) == 0 then -- it has expired with its last records, which nobody discharged
+    redis.call('DEL', prefix .. 'usage:' .. scope)
+  end
 
   if r.state ~= FREE then
     remove(r)

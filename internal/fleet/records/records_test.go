@@ -1,6 +1,7 @@
 package records_test
 
 import (
+	"encoding/hex"
 	"strings"
 	"testing"
 	"time"
@@ -107,4 +108,36 @@ func TestWhatRedisMissedIsMadeUpFor(t *testing.T) {
 	}
 	thaw()
 	testkit.Eventually(t, "the late claim to be withdrawn", func() bool { return stateOf(t, store, 2) == idempotency.Free })
+}
+
+// Whatever a record's fields hold, its key doesn't run again and its data comes back as it is.
+func FuzzRecordInRedis(f *testing.F) {
+	for _, state := range []string{"1", "2", "3", "4", "5", "00", "256", ""} {
+		f.Add(state, "0", []byte("data\x00\xff"))
+	}
+	f.Add("1", "soon", []byte{})
+	redis, claim := testkit.StartRedis(f), claimOf(1)
+	l, err := link.New(redis.URL(), "test")
+	if err != nil {
+		f.Fatal(err)
+	}
+	f.Cleanup(l.Close)
+	store := records.New(l, func() bool { return false })
+	name := l.Key("idempotency:record:" + hex.EncodeToString(claim.Key.Name[:]) + ":" + hex.EncodeToString(claim.Key.Caller[:]))
+
+	f.Fuzz(func(t *testing.T, state, lease string, data []byte) {
+		if state == "0" {
+			return // stands for no record
+		}
+		if err := redis.Client.HSet(t.Context(), name, "state", state, "lease", lease, "data", data).Err(); err != nil {
+			t.Fatal(err)
+		}
+		hold, inTheWay, err := store.Claim(t.Context(), claim)
+		if hold != nil {
+			t.Fatalf("state %q let the key run again", state)
+		}
+		if err == nil && (inTheWay.State == idempotency.Free || string(inTheWay.Data) != string(data)) {
+			t.Fatalf("state %q with %q reads as %d with %q", state, data, inTheWay.State, inTheWay.Data)
+		}
+	})
 }

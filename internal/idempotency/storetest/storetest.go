@@ -32,6 +32,7 @@ func Run(t *testing.T, newSubject func(*testing.T) Subject) {
 		"a full store refuses and keeps":     full,
 		"a caller gets a share":              share,
 		"records expire and free space":      expiry,
+		"a full store empties in the end":    fullUntilExpiry,
 		"a held record outlives its TTL":     heldPastTTL,
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -252,6 +253,19 @@ func expiry(r *rig) {
 	})
 	r.settle(hold, idempotency.Free)
 	r.settle(r.take(c), idempotency.Free)
+}
+
+// The last record expires while claims keep being refused.
+func fullUntilExpiry(r *rig) {
+	c := within(1, 1, 0)
+	c.TTL = 500 * time.Millisecond
+	r.settle(r.take(c), idempotency.Answered)
+	var hold idempotency.Hold
+	r.eventually("the space to come back", func() bool {
+		hold, _, _ = r.Store.Claim(r.Context(), within(1, 2, 0))
+		return hold != nil
+	})
+	r.settle(hold, idempotency.Free)
 }
 
 func heldPastTTL(r *rig) {
