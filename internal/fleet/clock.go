@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"math"
 	"sync/atomic"
 	"time"
 )
@@ -8,6 +9,9 @@ import (
 // A stamp is a time on Redis's clock, in microseconds since 1970. No instance's
 // own time of day is ever shared.
 type stamp int64
+
+// maxStamp is the latest that converts to a time.
+const maxStamp = stamp(math.MaxInt64 / time.Microsecond)
 
 func (s stamp) add(d time.Duration) stamp { return s + stamp(d.Microseconds()) }
 func (s stamp) duration() time.Duration   { return time.Duration(s) * time.Microsecond }

@@ -133,7 +133,8 @@ func (c *Client) call(ctx context.Context, writes []record) (news, error) {
 // parseEntry reads "<seq> <written> <id> <record>".
 func parseEntry(entry string) (r record, ok bool) {
 	fields := strings.SplitN(entry, " ", 4)
-	ok = len(fields) == 4 && json.Unmarshal([]byte(fields[3]), &r) == nil && (r.Kind == kindReset) == (r.Resets != nil)
+	ok = len(fields) == 4 && json.Unmarshal([]byte(fields[3]), &r) == nil && (r.Kind == kindReset) == (r.Resets != nil) &&
+		r.At > 0 && r.At < maxStamp // else no reset could come after it
 	r.seq = number(fields[0])
 	return r, ok
 }
