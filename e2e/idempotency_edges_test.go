@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"io"
+	"net"
 	"net/http"
 	"net/http/fcgi"
 	"strings"
@@ -116,4 +117,7 @@ func TestPublicAnswerStaysPrivateWhereTheProxyAsksForEachCaller(t *testing.T) {
 		c, api := startAPI(t, siteOf(staleBreaker()+"reverse_proxy $api {\n"+line+"\n}"))
 		wantOnlyFor(t, c, api, answeredWith(publicly), "X-User: ada", "X-User: bob")
 	}
+	c, api := startAPI(t, siteOf(staleBreaker()+"reverse_proxy {\ndynamic a 127.0.0.1 {header.X-Port}\n}"))
+	_, port, _ := net.SplitHostPort(api.Addr)
+	wantOnlyFor(t, c, api, answeredWith(publicly), "X-Port: "+port, "X-Port: 0"+port)
 }

@@ -104,7 +104,8 @@ func TestStaleSkipsWhatMustNotBeKept(t *testing.T) {
 	for _, line := range []string{
 		"Cache-Control: no-store", "Cache-Control: max-age=9, Private", `Cache-Control: no-cache="a,b"`,
 		"Cache-Control: public, must-revalidate", "Cache-Control: proxy-revalidate", "Cache-Control: s-maxage=0",
-		"Cache-Control: stale-if-error=0", "Vary: Accept, *", "Set-Cookie: a=b", "Content-Type: text/event-stream; charset=utf-8",
+		"Cache-Control: stale-if-error=0", "Cache-Control: max-age=9; no-store", "Vary: Accept, *", "Vary: Accept Cookie",
+		"Set-Cookie: a=b", "Content-Type: text/event-stream; charset=utf-8",
 	} {
 		name, value, _ := strings.Cut(line, ": ")
 		answers[line] = replyWith(http.StatusOK, "x", name, value)

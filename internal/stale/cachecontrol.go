@@ -1,13 +1,20 @@
 package stale
 
 import (
+	"math"
 	"strconv"
 	"strings"
 	"time"
+
+	"golang.org/x/net/http/httpguts"
 )
 
-// unset stands for a directive that is absent.
-const unset time.Duration = -1
+const (
+	// unset stands for a directive that is absent.
+	unset time.Duration = -1
+	// maxSeconds is the longest age or lifetime (RFC 9111, 1.2.2).
+	maxSeconds = math.MaxInt32 * time.Second
+)
 
 // cacheControl holds the directives that matter to a cache used only in outages.
 type cacheControl struct {
@@ -20,47 +27,72 @@ func parseCacheControl(lines []string) cacheControl {
 	c := cacheControl{maxAge: unset, sMaxAge: unset, staleIfError: unset}
 	for _, line := range lines {
 		for line != "" {
-			var directive string
-			directive, line = cutDirective(line)
-			name, value, _ := strings.Cut(directive, "=")
-			switch strings.ToLower(strings.TrimSpace(name)) {
-			case "public":
-				c.public = true
-			case "no-store":
-				c.noStore = true
-			case "private", "no-cache", "must-revalidate", "proxy-revalidate":
-				c.noReuse = true
-			case "max-age":
-				c.maxAge = stricter(c.maxAge, value)
-			case "s-maxage":
-				c.sMaxAge = stricter(c.sMaxAge, value)
-			case "stale-if-error":
-				c.staleIfError = stricter(c.staleIfError, value)
+			name, value, rest, ok := cutDirective(line)
+			if !ok {
+				c.salvage(line)
+				break
 			}
+			c.add(name, value)
+			line = rest
 		}
 	}
 	return c
 }
 
-// cutDirective cuts at the first comma outside quotes. A quote that never closes
-// hides nothing, since what follows it may forbid a copy.
-func cutDirective(line string) (directive, rest string) {
-	quoted := false
-	for i := 0; i < len(line); i++ {
-		switch c := line[i]; {
-		case c == '"':
-			quoted = !quoted
-		case c == '\\' && quoted:
+func (c *cacheControl) add(name, value string) {
+	switch strings.ToLower(name) {
+	case "public":
+		c.public = true
+	case "no-store":
+		c.noStore = true
+	case "private", "no-cache", "must-revalidate", "proxy-revalidate":
+		c.noReuse = true
+	case "max-age":
+		c.maxAge = stricter(c.maxAge, value)
+	case "s-maxage":
+		c.sMaxAge = stricter(c.sMaxAge, value)
+	case "stale-if-error":
+		c.staleIfError = stricter(c.staleIfError, value)
+	}
+}
+
+// salvage reads what is left of a line that breaks the grammar, as "max-age=0; no-store"
+// does. Any of its words may forbid a copy, and none can make one public.
+func (c *cacheControl) salvage(rest string) {
+	public := c.public
+	for word := range strings.FieldsFuncSeq(rest, func(r rune) bool { return r != '=' && !httpguts.IsTokenRune(r) }) {
+		name, value, _ := strings.Cut(word, "=")
+		c.add(name, value)
+	}
+	c.public = public
+}
+
+// cutDirective cuts token [ "=" ( token / quoted-string ) ] and its comma from line.
+func cutDirective(line string) (name, value, rest string, ok bool) {
+	name, rest = cutToken(strings.TrimLeft(line, " \t"))
+	if argument, has := strings.CutPrefix(rest, "="); has {
+		value, rest = cutArgument(argument)
+	}
+	rest, ok = strings.CutPrefix(strings.TrimLeft(rest, " \t"), ",")
+	return name, value, rest, ok || rest == ""
+}
+
+// cutArgument cuts nothing from a quote that never closes.
+func cutArgument(s string) (argument, rest string) {
+	for i := 1; i < len(s) && s[0] == '"'; i++ {
+		switch s[i] {
+		case '\\':
 			i++
-		case c == ',' && !quoted:
-			return line[:i], line[i+1:]
+		case '"':
+			return s[1:i], s[i+1:]
 		}
 	}
-	if quoted {
-		directive, rest, _ = strings.Cut(line, ",")
-		return directive, rest
-	}
-	return line, ""
+	return cutToken(s)
+}
+
+func cutToken(s string) (token, rest string) {
+	rest = strings.TrimLeftFunc(s, httpguts.IsTokenRune)
+	return s[:len(s)-len(rest)], rest
 }
 
 func stricter(earlier time.Duration, value string) time.Duration {
@@ -72,9 +104,9 @@ func stricter(earlier time.Duration, value string) time.Duration {
 
 // seconds parses delta-seconds. Nonsense is zero, and an overflow the most that fits.
 func seconds(value string) time.Duration {
-	if value == "" {
+	if value == "" || strings.Trim(value, "0123456789") != "" {
 		return 0
 	}
-	n, _ := strconv.ParseUint(strings.Trim(value, "\" \t"), 10, 31)
+	n, _ := strconv.ParseUint(value, 10, 31)
 	return time.Duration(n) * time.Second
 }

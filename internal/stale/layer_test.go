@@ -2,6 +2,7 @@ package stale
 
 import (
 	"io"
+	"maps"
 	"net/http"
 	"net/http/httptest"
 	"runtime"
@@ -23,6 +24,8 @@ type instance struct {
 	*Copies
 	settings      Settings
 	control, body string // the upstream's next answer; no body for an outage
+	header        http.Header
+	delay         time.Duration
 	puts          [][]byte
 	drops         []Key
 }
@@ -41,8 +44,10 @@ func (i *instance) Serve(x *attempt.Exchange) *attempt.Outcome {
 	if i.body == "" {
 		return &attempt.Outcome{Kind: attempt.Unreachable}
 	}
+	time.Sleep(i.delay)
 	o := &attempt.Outcome{Status: http.StatusOK}
 	x.W.Header().Set("Cache-Control", i.control)
+	maps.Copy(x.W.Header(), i.header)
 	for _, watcher := range x.Watchers {
 		watcher.Committed(o)
 	}
@@ -55,12 +60,16 @@ var idleProxy = attempt.NewProxy(&reverseproxy.Handler{LoadBalancing: new(revers
 
 // call returns what the client gets when the upstream's answer is body.
 func (i *instance) call(method, target, body string) string {
+	return i.do(httptest.NewRequest(method, target, nil), body).Body.String()
+}
+
+func (i *instance) do(r *http.Request, body string) *httptest.ResponseRecorder {
 	i.body = body
 	w := httptest.NewRecorder()
-	x := idleProxy.NewExchange(w, caddyhttp.PrepareRequest(httptest.NewRequest(method, target, nil), caddy.NewReplacer(), w, nil), nil, 0)
+	x := idleProxy.NewExchange(w, caddyhttp.PrepareRequest(r, caddy.NewReplacer(), w, nil), nil, 0)
 	defer x.Close()
 	_ = x.Deliver(Layer(&i.settings, i.Copies, i).Serve(x))
-	return w.Body.String()
+	return w
 }
 
 func (i *instance) wantCopy(t *testing.T, target, want string) {
@@ -117,6 +126,18 @@ func TestAdoptIgnoresWhatItCannotUse(t *testing.T) {
 	b.call("GET", "/", "newer")
 	b.Adopt(&b.settings, data, time.Minute)
 	b.wantCopy(t, "/", "newer")
+}
+
+func TestAgeCountsTheWaitForTheAnswer(t *testing.T) {
+	a := newInstance()
+	a.delay, a.control = time.Second, "s-maxage=1"
+	a.call("GET", "/brief", "good")
+	a.wantCopy(t, "/brief", "")
+	a.control, a.header = "public", http.Header{"Age": {"100"}}
+	a.call("GET", "/", "good")
+	if age, _ := strconv.Atoi(a.do(requestWith(nil), "").Header().Get("Age")); age < 101 {
+		t.Errorf("the age is %d, want at least 101", age)
+	}
 }
 
 func TestSharingIsBounded(t *testing.T) {

@@ -46,6 +46,18 @@ type parcel struct {
 	SinceBegan, SinceReceived time.Duration
 }
 
+// isSound reports whether share could have made p. A copy from the future, for one, would outlast every drop.
+func (p *parcel) isSound() bool {
+	for name := range p.Header {
+		if isPerRequest(name) {
+			return false
+		}
+	}
+	inRange := func(d time.Duration) bool { return d >= 0 && d <= maxSeconds }
+	return p.Terms.Shape.Public && p.URL != p.Key && len(p.Terms.Shape.Vary) <= maxVary &&
+		inRange(p.SinceBegan) && inRange(p.SinceReceived) && inRange(p.Terms.InitialAge) && inRange(p.Terms.Freshness)
+}
+
 type quota struct{ bytes *rate.Limiter }
 
 func newQuota() quota { return quota{rate.NewLimiter(maxShareBytes, maxShareBytes)} }
@@ -64,7 +76,7 @@ func (r *read) share(key Key, a *answer) {
 	if !a.unshared {
 		interval = max(interval, life/10)
 	}
-	left := life - (now - a.received)
+	left := a.lifeLeft(now, r.TTL)
 	if left <= 0 || a.sharedAt != 0 && now-a.sharedAt < interval || !r.store.quota.allows(len(a.Body)) {
 		return
 	}
@@ -97,7 +109,7 @@ func (c *Copies) Adopt(s *Settings, data []byte, waited time.Duration) {
 	if len(data) == 0 || data[0] != version || gob.NewDecoder(bytes.NewReader(data[1:])).Decode(&p) != nil {
 		return
 	}
-	if !p.Terms.Shape.Public || p.URL == p.Key || int64(len(p.Body)) > s.MaxBody {
+	if !p.isSound() || int64(len(p.Body)) > s.MaxBody {
 		return
 	}
 	store, sent := c.open(s.MaxSize), attempt.Now()-waited

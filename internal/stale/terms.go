@@ -10,6 +10,7 @@ import (
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp/headers"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp/reverseproxy"
+	"golang.org/x/net/http/httpguts"
 
 	"github.com/caddybreaker/caddy-breaker/internal/refusal"
 )
@@ -20,7 +21,7 @@ const maxVary = 256
 // terms are what an answer's headers allow.
 type terms struct {
 	Shape shape
-	// InitialAge and Freshness are RFC 9111's corrected_initial_age and freshness_lifetime.
+	// InitialAge and Freshness are RFC 9111's age_value and freshness_lifetime.
 	InitialAge, Freshness time.Duration
 	// Life is how long after its arrival the copy may serve, whatever the TTL.
 	Life time.Duration
@@ -46,14 +47,19 @@ func termsOf(sent view, upstream http.Header, proxy *reverseproxy.Handler) (t te
 	t.Shape.Public = control.public && !isPersonalised(vary, proxy)
 
 	age, _, _ := strings.Cut(sent.first("Age"), ",")
-	t.InitialAge, t.Freshness, t.Life = seconds(age), freshness(control, sent), math.MaxInt64
+	t.InitialAge, t.Freshness, t.Life = seconds(strings.TrimSpace(age)), freshness(control, sent), math.MaxInt64
 	switch {
 	case control.staleIfError != unset:
 		t.Life = t.Freshness + control.staleIfError - t.InitialAge
 	case control.sMaxAge != unset: // implies proxy-revalidate (RFC 9111, 5.2.2.10)
 		t.Life = t.Freshness - t.InitialAge
 	}
-	return t, t.Life > 0 && !slices.Contains(vary, "*") && len(t.Shape.Vary) <= maxVary
+	return t, t.Life > 0 && !slices.ContainsFunc(vary, namesNoHeader) && len(t.Shape.Vary) <= maxVary
+}
+
+// namesNoHeader reports whether a member of Vary leaves open what the answer depends on.
+func namesNoHeader(member string) bool {
+	return member == "*" || !httpguts.ValidHeaderFieldName(member)
 }
 
 func freshness(control cacheControl, sent view) time.Duration {
@@ -70,7 +76,7 @@ func freshness(control cacheControl, sent view) time.Duration {
 	if err != nil {
 		date = time.Now()
 	}
-	return min(max(expires.Sub(date), 0), math.MaxInt32*time.Second)
+	return min(max(expires.Sub(date), 0), maxSeconds)
 }
 
 // varyNames returns the request headers that the answer depends on, sorted.
@@ -107,8 +113,7 @@ func isStream(header http.Header) bool {
 // caller's, where we never see it: by asking for another URL, by filling in a
 // request header that the answer varies on, or a response header.
 func isPersonalised(vary []string, proxy *reverseproxy.Handler) bool {
-	if slices.Contains(vary, "X-Forwarded-For") || proxy.Rewrite != nil && usesRequest(proxy.Rewrite.URI) ||
-		slices.ContainsFunc(proxy.Upstreams, func(u *reverseproxy.Upstream) bool { return usesRequest(u.Dial) }) {
+	if slices.Contains(vary, "X-Forwarded-For") || proxy.Rewrite != nil && usesRequest(proxy.Rewrite.URI) || dialsByRequest(proxy) {
 		return true
 	}
 	rules := proxy.Headers
@@ -118,6 +123,18 @@ func isPersonalised(vary []string, proxy *reverseproxy.Handler) bool {
 	selecting := append([]string{"Host", "X-Forwarded-Host", "X-Forwarded-Proto"}, vary...)
 	return fillsIn(rules.Request, func(name string) bool { return slices.Contains(selecting, http.CanonicalHeaderKey(name)) }) ||
 		rules.Response != nil && fillsIn(rules.Response.HeaderOps, func(name string) bool { return !isPerRequest(http.CanonicalHeaderKey(name)) })
+}
+
+// dialsByRequest reports whether the upstream's address, or the name that is looked up for it, comes from the request.
+func dialsByRequest(proxy *reverseproxy.Handler) bool {
+	var lookedUp bool
+	switch source := proxy.DynamicUpstreams.(type) {
+	case *reverseproxy.AUpstreams:
+		lookedUp = usesRequest(source.Name) || usesRequest(source.Port)
+	case *reverseproxy.SRVUpstreams:
+		lookedUp = usesRequest(source.Name) || usesRequest(source.Service) || usesRequest(source.Proto)
+	}
+	return lookedUp || slices.ContainsFunc(proxy.Upstreams, func(u *reverseproxy.Upstream) bool { return usesRequest(u.Dial) })
 }
 
 // fillsIn reports whether ops give a header that matters a value from the request.
