@@ -108,7 +108,7 @@ func (b *Book) Merge(theirs []Rule) ([]Rule, error) {
 func (b *Book) with(hold api.Hold) []Rule {
 	rules := b.Rules()
 	// The clock orders actions on instances that can't see each other.
-	rule := Rule{hold, uint64(max(hold.Since.UnixMilli(), 0)), rand.Text()[:8]} //nolint:gosec // not negative
+	rule := Rule{hold, uint64(max(hold.Since.UnixMilli(), 0)), rand.Text()[:8]}
 	if len(rules) > 0 {
 		rule.Sequence = max(rule.Sequence, rules[0].Sequence+1)
 	}

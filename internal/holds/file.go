@@ -18,7 +18,7 @@ type file struct {
 }
 
 func readFile(path string) ([]Rule, error) {
-	data, err := os.ReadFile(path) //nolint:gosec // in Caddy's data directory
+	data, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	}

@@ -78,11 +78,11 @@ type Record struct {
 	Data []byte
 }
 
-// RecordOverhead is what a record counts for beyond its data.
-const RecordOverhead = 200
+// recordOverhead is what a record counts for beyond its data.
+const recordOverhead = 200
 
 // SizeOf returns the space that a record with this data counts for.
-func SizeOf(data []byte) int64 { return int64(len(data)) + RecordOverhead }
+func SizeOf(data []byte) int64 { return int64(len(data)) + recordOverhead }
 
 // A Claim asks for a key.
 type Claim struct {

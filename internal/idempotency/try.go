@@ -91,7 +91,7 @@ func (t *try) neverLeft() bool {
 
 func (t *try) run(r *http.Request, send func(*http.Request) (*http.Response, error)) {
 	defer close(t.ended)
-	t.response, t.err = sendSafely(r, send) //nolint:bodyclose // below, or by close
+	t.response, t.err = sendSafely(r, send)
 	if t.err != nil {
 		close(t.answered)
 		return

@@ -45,7 +45,7 @@ func (s *Store) Open() error {
 		return nil
 	}
 	_, err := s.shared.acquire(s.log, 0)
-	if errors.Is(err, ErrLocked) {
+	if errors.Is(err, errLocked) {
 		s.log.Error("requests with an idempotency key get 503 until the store is free", zap.Error(err))
 	} else if err != nil {
 		s.shared.release()

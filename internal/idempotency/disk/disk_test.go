@@ -99,7 +99,7 @@ func TestAHoldOutlivesItsHandleAndTheLastUserUnlocks(t *testing.T) {
 	other, err := openBolt(filepath.Join(dir, FileName), bbolt.Options{})
 	must(t, err)
 	s = open(t, dir)
-	if _, err := s.Get(t.Context(), claimOf(1, 0).Key); !errors.Is(err, ErrLocked) {
+	if _, err := s.Get(t.Context(), claimOf(1, 0).Key); !errors.Is(err, errLocked) {
 		t.Fatalf("beside another user: %v", err)
 	}
 	must(t, other.Close())
@@ -132,14 +132,14 @@ func TestABadFileIsNamedAndLeftAlone(t *testing.T) {
 		file []byte
 		want error
 	}{
-		"empty":        {nil, ErrDamaged},
-		"text":         {[]byte("not a database"), ErrDamaged},
-		"no header":    {append(make([]byte, 2*page), good[2*page:]...), ErrDamaged},
-		"header alone": {good[:2*page], ErrDamaged},
-		"cut short":    {good[:1<<20], ErrDamaged},
-		"zeroed":       {append(bytes.Clone(good[:2*page]), make([]byte, len(good))...), ErrDamaged},
-		"foreign":      {edited(func(tx *bbolt.Tx) error { return tx.DeleteBucket(metaBucket) }), ErrDamaged},
-		"newer":        {edited(func(tx *bbolt.Tx) error { return tx.Bucket(metaBucket).Put(versionKey, []byte{0, 0, 0, 2}) }), ErrNewer},
+		"empty":        {nil, errDamaged},
+		"text":         {[]byte("not a database"), errDamaged},
+		"no header":    {append(make([]byte, 2*page), good[2*page:]...), errDamaged},
+		"header alone": {good[:2*page], errDamaged},
+		"cut short":    {good[:1<<20], errDamaged},
+		"zeroed":       {append(bytes.Clone(good[:2*page]), make([]byte, len(good))...), errDamaged},
+		"foreign":      {edited(func(tx *bbolt.Tx) error { return tx.DeleteBucket(metaBucket) }), errDamaged},
+		"newer":        {edited(func(tx *bbolt.Tx) error { return tx.Bucket(metaBucket).Put(versionKey, []byte{0, 0, 0, 2}) }), errNewer},
 	} {
 		dir := dirWith(t, test.file)
 		for range 2 {
@@ -162,7 +162,7 @@ func TestAFlippedBitFailsItsKeyAlone(t *testing.T) {
 	s = open(t, dirWith(t, bytes.ReplaceAll(contents(t, dir), []byte("answer!!"), []byte("answer! "))))
 	_, getErr := s.Get(t.Context(), claimOf(0, 0).Key)
 	_, _, claimErr := s.Claim(t.Context(), claimOf(0, time.Hour))
-	if !errors.Is(getErr, ErrDamaged) || !errors.Is(claimErr, ErrDamaged) {
+	if !errors.Is(getErr, errDamaged) || !errors.Is(claimErr, errDamaged) {
 		t.Fatalf("got %v and %v", getErr, claimErr)
 	}
 	fill(t, s, 1, 10, time.Hour)
@@ -188,7 +188,7 @@ func TestALostPageFreesNoKey(t *testing.T) {
 			}
 		}
 		s.Close()
-		if errors.Is(err, ErrDamaged) {
+		if errors.Is(err, errDamaged) {
 			noticed++
 		} else {
 			must(t, err)

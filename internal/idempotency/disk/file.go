@@ -139,7 +139,7 @@ func (f *file) commitBatch(batch []*change) {
 	// first: their requests have run.
 	for _, c := range slices.DeleteFunc(slices.Clone(batch), isClaim) {
 		err := f.insist(c)
-		if err != nil && c.result != nil && !errors.Is(err, ErrDamaged) {
+		if err != nil && c.result != nil && !errors.Is(err, errDamaged) {
 			f.unwritten.Store(c.key, c)
 			f.behind = err
 		}
@@ -152,7 +152,7 @@ func (f *file) commitBatch(batch []*change) {
 		}
 		err := diskErr
 		if err == nil {
-			if err = f.commit(c); !errors.Is(err, ErrDamaged) {
+			if err = f.commit(c); !errors.Is(err, errDamaged) {
 				diskErr = err
 			}
 		}
@@ -165,7 +165,7 @@ func isClaim(c *change) bool { return c.claims }
 // insist commits a change, with the reserve's space if the disk has no other.
 func (f *file) insist(c *change) error {
 	err := f.commit(c)
-	if err == nil || errors.Is(err, ErrDamaged) {
+	if err == nil || errors.Is(err, errDamaged) {
 		return err
 	}
 	for _, r := range reserves {

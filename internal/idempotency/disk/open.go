@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime/debug"
+	"syscall"
 	"time"
 
 	"go.etcd.io/bbolt"
@@ -20,9 +21,9 @@ const formatVersion = 1
 
 // What can be wrong with a file. None is ever repaired or replaced.
 var (
-	ErrLocked  = errors.New("another process has it open; give each Caddy its own data directory, or share records through Redis")
-	ErrDamaged = errors.New("the file is damaged; restore it, or move it away to forget every key")
-	ErrNewer   = errors.New("the file was written by a newer version; upgrade, or move it away to forget every key")
+	errLocked  = errors.New("another process has it open; give each Caddy its own data directory, or share records through Redis")
+	errDamaged = errors.New("the file is damaged; restore it, or move it away to forget every key")
+	errNewer   = errors.New("the file was written by a newer version; upgrade, or move it away to forget every key")
 )
 
 func openFile(path string, log *zap.Logger) (*file, error) {
@@ -41,7 +42,7 @@ func openFile(path string, log *zap.Logger) (*file, error) {
 		return nil, fmt.Errorf("idempotency store %s: %w", path, err)
 	}
 	f := &file{
-		db: db, log: log, session: rand.Uint64(), //nolint:gosec // only has to differ from the last
+		db: db, log: log, session: rand.Uint64(),
 		changes: make(chan *change, maxBatch), closed: make(chan struct{}),
 	}
 	go f.run()
@@ -51,12 +52,12 @@ func openFile(path string, log *zap.Logger) (*file, error) {
 func openBolt(path string, options bbolt.Options) (*bbolt.DB, error) {
 	options.Timeout, options.FreelistType, options.NoStatistics = time.Nanosecond, bbolt.FreelistMapType, true // one try at the lock
 	db, err := bbolt.Open(path, 0o600, &options)
-	_, isSystem := errors.AsType[*fs.PathError](err)
+	_, isSystem := errors.AsType[syscall.Errno](err) // flock's and mmap's come without a path
 	switch {
 	case errors.Is(err, bolterrors.ErrTimeout):
-		return nil, ErrLocked
+		return nil, errLocked
 	case err != nil && !isSystem && options.ReadOnly:
-		return nil, fmt.Errorf("%w (%w)", ErrDamaged, err)
+		return nil, fmt.Errorf("%w (%w)", errDamaged, err)
 	default:
 		return db, err
 	}
@@ -72,7 +73,7 @@ func createIfMissing(path string) error {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return err
 	}
-	draft := fmt.Sprintf("%s.%x.new", path, rand.Uint64()) //nolint:gosec // in our own directory
+	draft := fmt.Sprintf("%s.%x.new", path, rand.Uint64())
 	defer func() { _ = os.Remove(draft) }()
 	db, err := openBolt(draft, bbolt.Options{})
 	if err != nil {
@@ -102,7 +103,7 @@ func createIfMissing(path string) error {
 
 // syncDirectory does its best: not every system can.
 func syncDirectory(path string) {
-	if dir, err := os.Open(path); err == nil { //nolint:gosec // Caddy's data directory
+	if dir, err := os.Open(path); err == nil {
 		_ = dir.Sync()
 		_ = dir.Close()
 	}
@@ -116,7 +117,7 @@ func inspect(path string) error {
 		return err
 	}
 	if info.Size() == 0 {
-		return fmt.Errorf("%w (it is empty)", ErrDamaged)
+		return fmt.Errorf("%w (it is empty)", errDamaged)
 	}
 	// If the free list makes this panic, only a shared lock is left behind.
 	db, err := openBolt(path, bbolt.Options{ReadOnly: true, PreLoadFreelist: true})
@@ -129,19 +130,19 @@ func inspect(path string) error {
 	}
 	return db.View(func(tx *bbolt.Tx) error {
 		if tx.Size() > info.Size() {
-			return fmt.Errorf("%w (it has been cut short)", ErrDamaged)
+			return fmt.Errorf("%w (it has been cut short)", errDamaged)
 		}
 		meta := tx.Bucket(metaBucket)
 		if meta == nil || len(meta.Get(versionKey)) != 4 {
-			return fmt.Errorf("%w (it has no version)", ErrDamaged)
+			return fmt.Errorf("%w (it has no version)", errDamaged)
 		}
 		if version := binary.BigEndian.Uint32(meta.Get(versionKey)); version != formatVersion {
-			return fmt.Errorf("%w (format %d, not %d)", ErrNewer, version, formatVersion)
+			return fmt.Errorf("%w (format %d, not %d)", errNewer, version, formatVersion)
 		}
 		for _, name := range bucketNames {
 			bucket := tx.Bucket(name)
 			if bucket == nil {
-				return fmt.Errorf("%w (it has no %s)", ErrDamaged, name)
+				return fmt.Errorf("%w (it has no %s)", errDamaged, name)
 			}
 			bucket.Cursor().First()
 		}
@@ -154,7 +155,7 @@ func guarded(use func() error) (err error) {
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() {
 		if cause := recover(); cause != nil {
-			err = fmt.Errorf("%w (%v)", ErrDamaged, cause)
+			err = fmt.Errorf("%w (%v)", errDamaged, cause)
 		}
 	}()
 	return use()

@@ -51,7 +51,7 @@ func (e *entry) encode() []byte {
 	return b
 }
 
-var errBadRecord = fmt.Errorf("%w (a record is missing or fails its checksum)", ErrDamaged)
+var errBadRecord = fmt.Errorf("%w (a record is missing or fails its checksum)", errDamaged)
 
 // decodeEntry returns an entry whose Data is valid until the transaction ends.
 func decodeEntry(at, b []byte) (*entry, error) {
