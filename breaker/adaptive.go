@@ -35,7 +35,7 @@ func (b *Breaker) orderOf(code string, c *circuit) *order {
 }
 
 // ahead is a-b for tickets, which wrap around.
-func ahead(a, b uint32) int { return int(int32(a - b)) } //nolint:gosec // the wrap is the point
+func ahead(a, b uint32) int { return int(int32(a - b)) } // the wrap is the point
 
 func (o *order) issue() uint32 {
 	o.issued++

@@ -58,7 +58,7 @@ func (b *Breaker) Allow(code string) (Permit, bool) {
 // next turn. Kind is called only for a circuit that is not closed, under its lock.
 func (b *Breaker) AllowKind(code string, kind func() string) (Permit, bool) {
 	epoch := b.epoch.Load()
-	if !b.Empty() {
+	if b.records.mayHave(code) {
 		if c, ok := b.circuits.Load(code); ok {
 			if wait := b.coolingFor(c); wait > 0 && c.turn.Load() != turnContested {
 				return refusal(wait), false
@@ -148,7 +148,7 @@ func (b *Breaker) Trip(code string, failures int, cause string) {
 	}
 	var change Transition
 	if c.phase.get().closed() {
-		c.failures = uint32(max(failures, 1)) //nolint:gosec // a count of failures in a row
+		c.failures = uint32(max(failures, 1))
 		c.noteFailure(cause, now)
 		change = b.open(code, c, now, 0)
 	}

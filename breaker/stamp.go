@@ -32,9 +32,9 @@ func newStamp(r role, epoch uint64, number uint32) stamp {
 	return stamp(r)<<roleShift | stamp(epoch&epochMask)<<numberBits | stamp(number)
 }
 
-func refusal(wait time.Duration) Permit { return Permit{stamp: stamp(max(wait, 0))} } //nolint:gosec // not negative
+func refusal(wait time.Duration) Permit { return Permit{stamp: stamp(max(wait, 0))} }
 
-func (s stamp) wait() time.Duration { return max(time.Duration(s), 0) } //nolint:gosec // a role sets the sign bit
+func (s stamp) wait() time.Duration { return max(time.Duration(s), 0) } // a role sets the sign bit
 func (s stamp) role() role          { return role(s >> roleShift) }
 func (s stamp) number() uint32      { return uint32(s & numberMask) }
 func (s stamp) epochBits() uint64   { return uint64(s>>numberBits) & epochMask }

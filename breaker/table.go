@@ -27,7 +27,7 @@ const (
 type table struct {
 	start    time.Time
 	circuits *xsync.Map[string, *circuit]
-	size     atomic.Int64
+	records  census
 	epoch    atomic.Uint64 // counts transitions, resets and new records
 	floor    atomic.Uint64 // the epoch of every code without a record
 
@@ -52,10 +52,10 @@ func hash(s string) uint32 { return uint32(maphash.String(seed, s)>>32) | 1<<31 
 func (t *table) tickets(code string) *atomic.Uint32 { return &t.stripes[hash(code)%ticketStripes] }
 
 // Empty reports whether no code has a record, so that every circuit is closed.
-func (t *table) Empty() bool { return t.size.Load() == 0 }
+func (t *table) Empty() bool { return t.records.count() == 0 }
 
 // Len returns how many circuits have a record.
-func (t *table) Len() int { return int(t.size.Load()) }
+func (t *table) Len() int { return t.records.count() }
 
 // Unguarded returns how many failures went uncounted because the records were
 // at their bound and none could be dropped.
@@ -94,7 +94,7 @@ func (b *Breaker) add(code string, now time.Duration) *circuit {
 			return nil
 		}
 		b.circuits.LoadOrCompute(strings.Clone(code), func() (*circuit, bool) {
-			b.size.Add(1)
+			b.records.add(code)
 			return &circuit{epoch: b.floor.Load(), touchedAt: now}, false
 		})
 		b.epoch.Add(1)
@@ -106,7 +106,7 @@ func (b *Breaker) add(code string, now time.Duration) *circuit {
 
 // excess returns how many records there are beyond the bound.
 func (b *Breaker) excess() int {
-	excess := int(b.size.Load()) - b.maxKeys
+	excess := b.Len() - b.maxKeys
 	if _, ok := b.circuits.Load(""); ok {
 		excess--
 	}
@@ -122,7 +122,7 @@ func (t *table) remove(code string, c *circuit) {
 	c.failures = 0
 	c.phase.set(phaseRemoved)
 	t.circuits.Delete(code)
-	t.size.Add(-1)
+	t.records.remove()
 }
 
 func (t *table) raiseFloor(epoch uint64) {
@@ -196,7 +196,7 @@ func (b *Breaker) sweep(now time.Duration) bool {
 
 	wanted := max(b.excess()+1+b.maxKeys/sweepShare, 0)
 	if len(candidates) < wanted {
-		wanted, b.sweepAfter = len(candidates), now+time.Duration(b.size.Load())*sweepPausePerKey
+		wanted, b.sweepAfter = len(candidates), now+time.Duration(b.Len())*sweepPausePerKey
 	}
 	for _, victim := range candidates[:wanted] {
 		if c := b.lock(victim.code); c != nil {
