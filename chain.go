@@ -16,9 +16,7 @@ import (
 	"github.com/caddybreaker/caddy-breaker/internal/stale"
 )
 
-// A chain is the layers around one proxy, outermost first:
-//
-//	fallback → stale → idempotency → bulkhead → breaker → retry → timeout → the proxy
+// A chain is the way of a request through the directives that apply to it, to one proxy.
 type chain struct {
 	proxy        *attempt.Proxy
 	totalTimeout time.Duration
@@ -27,77 +25,6 @@ type chain struct {
 	nearest      *route
 	hasAccessLog bool
 	runsKeysOnce bool
-}
-
-// newChain stacks the layers of some directives, the nearest last, from the
-// inside out. Each directive has its own circuits and bulkhead. The shortest
-// timeouts hold, and of each other layer only the nearest, so that retries don't multiply.
-func newChain(proxy *attempt.Proxy, proxyName string, covers []*cover) *chain {
-	nearestFirst := slices.Clone(covers)
-	slices.Reverse(nearestFirst)
-	enforced := slices.DeleteFunc(slices.Clone(nearestFirst), func(c *cover) bool { return c.directive.Shadow })
-
-	var timeout, totalTimeout time.Duration
-	for _, c := range enforced {
-		timeout = shorter(timeout, c.directive.settings.circuit.Timeout)
-		totalTimeout = shorter(totalTimeout, c.directive.settings.totalTimeout)
-	}
-	// The layers have to agree on what may be sent again.
-	resendOf := func(c *cover) attempt.Resend {
-		resend := c.directive.settings.resend
-		for _, other := range enforced {
-			resend.Add(&other.directive.settings.resend)
-		}
-		return resend
-	}
-
-	layers := attempt.Timeout(timeout)
-
-	once := firstWith(enforced, func(s *settings) bool { return s.idempotency != nil })
-	if once != nil {
-		layers = idempotency.Gate(layers) // claims the key only for a request that is about to leave
-	}
-	if c := firstWith(enforced, func(s *settings) bool { return s.retry != nil }); c != nil {
-		s := *c.directive.settings.retry
-		s.Resend = resendOf(c)
-		layers = retry.Layer(&s, c.route.budget, layers)
-	}
-	for _, c := range nearestFirst {
-		layers = c.route.circuits.Layer(layers)
-	}
-	for _, c := range nearestFirst {
-		if s := c.directive.settings.bulkhead; s != nil {
-			layers = bulkhead.Layer(*s, c.route.bulkhead, c.route.circuits.KeyOf, layers)
-		}
-	}
-	if firstWith(enforced, func(s *settings) bool { return s.bulkhead != nil }) != nil {
-		for _, c := range enforced {
-			layers = c.route.circuits.Lookout(layers)
-		}
-	}
-	if once != nil {
-		s := *once.directive.settings.idempotency
-		s.Scope, s.Logger, s.Resend = once.route.breaker, once.route.app.logger, resendOf(once)
-		s.Required = firstWith(enforced, func(s *settings) bool { return s.idempotency != nil && s.idempotency.Required }) != nil
-		layers = idempotency.Layer(&s, once.route.records, &once.route.counts.idempotency, layers)
-	}
-	layers = attempt.TurningAway{Next: layers}
-	if c := firstWith(enforced, func(s *settings) bool { return s.stale != nil }); c != nil {
-		layers = stale.Layer(c.route.staleSettings, c.route.copies, layers)
-	}
-	if c := firstWith(enforced, func(s *settings) bool { return s.fallback != nil }); c != nil {
-		s := *c.directive.settings.fallback
-		if s.Resend != nil {
-			s.Resend = new(resendOf(c))
-		}
-		if once != nil {
-			s.Pinned = idempotency.HasKey
-		}
-		layers = fallback.Layer(s, &c.route.counts.fallbacks, layers)
-	}
-
-	nearest := nearestFirst[0]
-	return &chain{proxy, totalTimeout, layers, refusal.NewWriter(proxyName, nearest.ErrorRoutes), nearest.route, nearest.server.Logs != nil, once != nil}
 }
 
 func (c *chain) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyhttp.Handler) error {
@@ -116,8 +43,145 @@ func (c *chain) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyhttp
 	return x.Deliver(outcome)
 }
 
-func firstWith(covers []*cover, has func(*settings) bool) *cover {
-	for _, c := range covers {
+// newChain stacks the layers of some directives, the nearest last.
+func newChain(proxy *attempt.Proxy, proxyName string, covers []*cover) *chain {
+	p := newPlan(covers)
+	// Outermost first. A layer that is off adds nothing.
+	order := []func(next attempt.Handler) attempt.Handler{
+		p.fallback,
+		p.stale,
+		attempt.TurningAway,
+		p.idempotency,
+		p.lookouts,
+		p.bulkheads,
+		p.circuits,
+		p.retry,
+		p.claim,
+	}
+	layers := attempt.Timeout(p.timeout) // calls the proxy
+	for _, around := range slices.Backward(order) {
+		layers = around(layers)
+	}
+
+	nearest := p.all[0]
+	return &chain{
+		proxy: proxy, totalTimeout: p.totalTimeout, layers: layers,
+		refusals: refusal.NewWriter(proxyName, nearest.ErrorRoutes),
+		nearest:  nearest.route, hasAccessLog: nearest.server.Logs != nil, runsKeysOnce: p.once != nil,
+	}
+}
+
+// A plan merges directives. Each has its own circuits and bulkhead. The shortest
+// timeouts hold, and of each other layer only the nearest, so that retries don't multiply.
+type plan struct {
+	all, enforced         []*cover // the nearest first; enforced leaves out shadow
+	once                  *cover   // the nearest with idempotency, or nil
+	timeout, totalTimeout time.Duration
+}
+
+func newPlan(covers []*cover) *plan {
+	p := &plan{all: slices.Clone(covers)}
+	slices.Reverse(p.all)
+	for _, c := range p.all {
+		if !c.directive.Shadow {
+			p.enforced = append(p.enforced, c)
+			p.timeout = shorter(p.timeout, c.directive.settings.circuit.Timeout)
+			p.totalTimeout = shorter(p.totalTimeout, c.directive.settings.totalTimeout)
+		}
+	}
+	p.once = p.nearestWith(func(s *settings) bool { return s.idempotency != nil })
+	return p
+}
+
+func (p *plan) fallback(next attempt.Handler) attempt.Handler {
+	c := p.nearestWith(func(s *settings) bool { return s.fallback != nil })
+	if c == nil {
+		return next
+	}
+	s := *c.directive.settings.fallback
+	if s.Resend != nil {
+		s.Resend = new(p.resendOf(c))
+	}
+	if p.once != nil {
+		s.Pinned = idempotency.HasKey
+	}
+	return fallback.Layer(s, &c.route.counts.fallbacks, next)
+}
+
+func (p *plan) stale(next attempt.Handler) attempt.Handler {
+	c := p.nearestWith(func(s *settings) bool { return s.stale != nil })
+	if c == nil {
+		return next
+	}
+	return stale.Layer(c.route.staleSettings, c.route.copies, next)
+}
+
+func (p *plan) idempotency(next attempt.Handler) attempt.Handler {
+	c := p.once
+	if c == nil {
+		return next
+	}
+	s := *c.directive.settings.idempotency
+	s.Scope, s.Logger, s.Resend = c.route.breaker, c.route.app.logger, p.resendOf(c)
+	s.Required = p.nearestWith(func(s *settings) bool { return s.idempotency != nil && s.idempotency.Required }) != nil
+	return idempotency.Layer(&s, c.route.records, &c.route.counts.idempotency, next)
+}
+
+// lookouts let an open circuit answer at once, without a wait in a bulkhead's queue.
+func (p *plan) lookouts(next attempt.Handler) attempt.Handler {
+	if p.nearestWith(func(s *settings) bool { return s.bulkhead != nil }) != nil {
+		for _, c := range p.enforced {
+			next = c.route.circuits.Lookout(next)
+		}
+	}
+	return next
+}
+
+func (p *plan) bulkheads(next attempt.Handler) attempt.Handler {
+	for _, c := range p.all {
+		if s := c.directive.settings.bulkhead; s != nil {
+			next = bulkhead.Layer(*s, c.route.bulkhead, c.route.circuits.KeyOf, next)
+		}
+	}
+	return next
+}
+
+func (p *plan) circuits(next attempt.Handler) attempt.Handler {
+	for _, c := range p.all {
+		next = c.route.circuits.Layer(next)
+	}
+	return next
+}
+
+func (p *plan) retry(next attempt.Handler) attempt.Handler {
+	c := p.nearestWith(func(s *settings) bool { return s.retry != nil })
+	if c == nil {
+		return next
+	}
+	s := *c.directive.settings.retry
+	s.Resend = p.resendOf(c)
+	return retry.Layer(&s, c.route.budget, next)
+}
+
+// claim takes an idempotency key only for a request that is about to leave.
+func (p *plan) claim(next attempt.Handler) attempt.Handler {
+	if p.once == nil {
+		return next
+	}
+	return idempotency.Gate(next)
+}
+
+// resendOf is c's rule for sending a request again, on which the layers have to agree.
+func (p *plan) resendOf(c *cover) attempt.Resend {
+	resend := c.directive.settings.resend
+	for _, other := range p.enforced {
+		resend.Add(&other.directive.settings.resend)
+	}
+	return resend
+}
+
+func (p *plan) nearestWith(has func(*settings) bool) *cover {
+	for _, c := range p.enforced {
 		if has(c.directive.settings) {
 			return c
 		}

@@ -14,13 +14,15 @@ import (
 const passedVar = "circuit_breaker.passed"
 
 // passed lists the directives that a request has been through, the last first.
+//
+// A request can also turn aside, into a fallback or into handle_errors. The
+// directives behind it don't cover the proxies there, so its list starts anew,
+// with an entry that has no directive and says what it may still do.
 type passed struct {
 	directive *Handler
 	earlier   *passed
-	// Where the request turned aside, one of these is set in place of the rest:
-	// the directives before that don't cover the proxies that follow.
-	fallback *fallback.Run
-	pinned   bool
+	fallback  *fallback.Run // it is in this fallback
+	pinned    bool          // it has an idempotency key
 }
 
 // mayProxy reports whether a request may go to another proxy, and prepares it

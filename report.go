@@ -38,19 +38,19 @@ func newReport(x *attempt.Exchange, nearest *route) report {
 // field returns a string or an int, as a placeholder does.
 func (r report) field(name string) (any, bool) {
 	facts := r.x.Report
-	if facts.State == "" { // answered before it got to a circuit
-		key, state := r.nearest.circuits.StateOf(r.x.R)
-		facts.Breaker, facts.Route, facts.Key, facts.State = r.nearest.breaker, r.nearest.label, key, state.String()
+	if facts.Route == nil { // answered before it got to a circuit
+		facts.Route = &r.nearest.circuits.RouteName
+		facts.Key, facts.State = r.nearest.circuits.StateOf(r.x.R)
 	}
 	switch name {
 	case "name":
-		return facts.Breaker, true
+		return facts.Route.Breaker, true
 	case "route":
-		return facts.Route, true
+		return facts.Route.Label, true
 	case "key":
 		return facts.Key, true
 	case "state":
-		return facts.State, true
+		return facts.State.String(), true
 	case "reason":
 		return facts.Reason, true
 	case "attempts":

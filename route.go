@@ -69,7 +69,11 @@ func newRoute(name routeName, s *settings, earlier *route, app *App) (*route, er
 		}
 	}
 
-	place := circuit.Place{Breaker: name.breaker, Label: name.label, Holds: app.process.holds.View(name.breaker, name.label, name.identity.matchers, name.identity.longLabel()), Listen: r.listen}
+	place := circuit.Place{
+		RouteName: attempt.RouteName{Breaker: name.breaker, Label: name.label},
+		Holds:     app.process.holds.View(name.breaker, name.label, name.identity.matchers, name.identity.longLabel()),
+		Listen:    r.listen,
+	}
 	var err error
 	r.circuits, err = circuit.NewRoute(s.circuit, place, earlier.circuits)
 	return r, err

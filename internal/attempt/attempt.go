@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"net/http"
 	"time"
 
@@ -22,22 +21,17 @@ func gatewayTimeout(err error) error { return caddyhttp.Error(http.StatusGateway
 
 // Timeout returns the innermost layer. It calls the proxy and gives the upstream
 // limit for its headers, or all the time it takes if that is zero.
-func Timeout(limit time.Duration) Handler { return timeout{NewClock(limit)} }
+func Timeout(limit time.Duration) Handler { return &timeout{NewClock(limit)} }
 
 type timeout struct{ clock *Clock }
 
-func (t timeout) Serve(x *Exchange) *Outcome {
+func (t *timeout) Serve(x *Exchange) *Outcome {
 	a := &attempt{x: x, clock: t.clock, began: Now()}
 	a.Context, a.cancel = context.WithCancelCause(x.ctx)
 	a.writer = writer{caddyhttp.ResponseWriterWrapper{ResponseWriter: x.W}, a}
-	defer func() {
-		a.timer.Stop()
-		if x.held != a {
-			a.cancel(errStopped)
-		}
-	}()
+	defer a.end()
 
-	handler := &x.proxy.first
+	handler := &x.proxy.only
 	if x.attempts++; x.attempts > 1 {
 		handler = &x.proxy.again
 		// A sticky balancer has set a cookie for the attempt that failed.
@@ -45,12 +39,19 @@ func (t timeout) Serve(x *Exchange) *Outcome {
 			delete(x.W.Header(), "Set-Cookie")
 		}
 	} else if len(x.Replacers) > 0 {
-		x.cookies = x.W.Header()["Set-Cookie"]
+		handler, x.cookies = &x.proxy.first, x.W.Header()["Set-Cookie"]
 	}
 	a.timer.Start(a.clock, x, a.began, a)
 	a.call(handler)
 	a.conclude()
 	return &a.outcome
+}
+
+func (a *attempt) end() {
+	a.timer.Stop()
+	if a.x.held != a {
+		a.cancel(errStopped)
+	}
 }
 
 // An attempt is one call of the proxy. It is also that call's context, which is
@@ -98,7 +99,7 @@ const (
 // stop reports whether the attempt has been ended, and notes by whom.
 func (a *attempt) stop() bool {
 	switch {
-	case a.timer.Fired():
+	case a.timer.fired.Load():
 		a.stoppedBy = byTimeout
 	case a.x.pastDeadline():
 		a.stoppedBy = byDeadline
@@ -136,6 +137,10 @@ func (a *attempt) roundTrip(r *http.Request) (*http.Response, error) {
 	if a.tries++; a.tries > 1 {
 		a.x.proxyRetries++
 	}
+	var vars *triedVars
+	if len(a.x.Replacers) > 0 || a.x.Keeper != nil {
+		vars = isolateVars(r)
+	}
 	response, err := a.send(r)
 	if err == nil || !isDialError(err) {
 		a.outcome.reached++
@@ -145,6 +150,7 @@ func (a *attempt) roundTrip(r *http.Request) (*http.Response, error) {
 		err = errStopped
 	}
 	if a.err = err; err != nil {
+		vars.freeze()
 		if a.stop() {
 			return nil, errStopped
 		}
@@ -153,9 +159,11 @@ func (a *attempt) roundTrip(r *http.Request) (*http.Response, error) {
 
 	a.noteAnswer(response)
 	if len(a.x.Replacers) > 0 && !a.outcome.Upgraded() && a.x.mayReplace(&a.outcome) {
+		vars.freeze()
 		return a.holdBack(r), nil
 	}
 	if a.x.Keeper != nil {
+		vars.freeze()
 		a.x.Keeper.Keep(a, response)
 	}
 	if !a.outcome.Upgraded() { // then the body is the connection
@@ -166,26 +174,13 @@ func (a *attempt) roundTrip(r *http.Request) (*http.Response, error) {
 }
 
 func (a *attempt) send(r *http.Request) (*http.Response, error) {
-	if len(a.x.Replacers) > 0 || a.x.Keeper != nil {
-		// A dial can outlive its attempt and reads the vars, which have no lock
-		// against whatever runs next.
-		vars, _ := r.Context().Value(caddyhttp.VarsCtxKey).(map[string]any)
-		*r = *r.WithContext(context.WithValue(r.Context(), caddyhttp.VarsCtxKey, maps.Clone(vars))) // the try's own copy of r
-	}
 	if a.x.SendOnce {
 		preventResend(r)
 	}
 	if a.x.Keeper != nil {
-		return a.x.Keeper.Send(r, a.x.proxy.send)
+		return a.x.Keeper.Send(r, a.x.proxy.upstream.RoundTrip)
 	}
-	return a.x.proxy.send(r)
-}
-
-func (p *Proxy) send(r *http.Request) (*http.Response, error) {
-	if p.ignoresCancel {
-		return roundTripCancellably(p.original.Transport, r)
-	}
-	return p.original.Transport.RoundTrip(r)
+	return a.x.proxy.upstream.RoundTrip(r)
 }
 
 // preventResend stops net/http from sending a bodiless request again when a

@@ -87,14 +87,15 @@ func (a *attempt) concludeAnswer() {
 	if o.grpc == 0 && len(a.response.Trailer) > 0 {
 		o.grpc = grpcStatus(a.response.Trailer)
 	}
-	if a.body.err == nil && !o.aborted && !o.grpc.failed() {
+	whole := a.body.err == nil && !o.aborted
+	if whole && !o.grpc.failed() {
 		return
 	}
 
 	now := Now()
 	o.streamed = now - a.answeredAt
 	switch {
-	case a.body.err == nil && !o.aborted:
+	case whole:
 	case a.body.err != nil && a.x.pastDeadline() && a.body.clientWait < o.streamed/2:
 		o.ending, o.provoked = endedByDeadline, o.provoked || a.x.upload.slow(now)
 	case a.body.err == nil || a.x.ctx.Err() != nil:

@@ -31,7 +31,7 @@ type Replacer interface {
 	MayReplace(o *Outcome) bool
 }
 
-// A Gate is the circuit that admitted a request.
+// A Gate is a Watcher that stands for a circuit which admitted the request.
 type Gate interface {
 	Closed() bool
 }
@@ -46,7 +46,6 @@ type Exchange struct {
 
 	Watchers  []Watcher
 	Replacers []Replacer
-	Gates     []Gate
 	Keeper    Keeper // nil for none
 
 	// SendOnce forbids net/http to resend the request on its own.
@@ -65,14 +64,13 @@ type Exchange struct {
 	// Room for the usual number, which saves allocations.
 	watchers  [3]Watcher
 	replacers [3]Replacer
-	gates     [1]Gate
 }
 
 // NewExchange starts an exchange that may last for total, or without end if
 // that is zero. Call [Exchange.Close] when it is over.
 func (p *Proxy) NewExchange(w http.ResponseWriter, r *http.Request, next caddyhttp.Handler, total time.Duration) *Exchange {
 	x := &Exchange{W: w, R: r, Next: next, proxy: p, ctx: r.Context()}
-	x.Watchers, x.Replacers, x.Gates = x.watchers[:0], x.replacers[:0], x.gates[:0]
+	x.Watchers, x.Replacers = x.watchers[:0], x.replacers[:0]
 	if r.ContentLength != 0 && r.Body != nil && !isWebSocketTunnel(r) {
 		x.upload = &upload{source: r.Body, length: r.ContentLength}
 	}
@@ -105,8 +103,8 @@ func (x *Exchange) Uploading() bool { return x.upload.underWay() }
 
 // CircuitsClosed reports whether every circuit that admitted the request is closed.
 func (x *Exchange) CircuitsClosed() bool {
-	for _, gate := range x.Gates {
-		if !gate.Closed() {
+	for _, watcher := range x.Watchers {
+		if gate, ok := watcher.(Gate); ok && !gate.Closed() {
 			return false
 		}
 	}

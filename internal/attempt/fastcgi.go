@@ -9,10 +9,12 @@ import (
 	"sync/atomic"
 )
 
-// roundTripCancellably makes a transport that heeds cancellation only while it
-// dials, as FastCGI's does, heed it throughout. An abandoned call keeps its
-// connection until the upstream answers or the transport's read_timeout passes.
-func roundTripCancellably(transport http.RoundTripper, r *http.Request) (*http.Response, error) {
+// cancellable makes a transport that heeds cancellation only while it dials, as
+// FastCGI's does, heed it throughout. An abandoned call keeps its connection
+// until the upstream answers or the transport's read_timeout passes.
+type cancellable struct{ transport http.RoundTripper }
+
+func (c cancellable) RoundTrip(r *http.Request) (*http.Response, error) {
 	ctx := r.Context()
 	dialled := make(chan struct{})
 	signal := sync.OnceFunc(func() { close(dialled) })
@@ -31,8 +33,8 @@ func roundTripCancellably(transport http.RoundTripper, r *http.Request) (*http.R
 	go func() {
 		defer signal()
 		defer close(done)
-		defer func() { panicked = recover() }()                 // here it would end the process
-		if response, err = transport.RoundTrip(r); err == nil { //nolint:bodyclose // by the proxy, or below
+		defer func() { panicked = recover() }()                   // here it would end the process
+		if response, err = c.transport.RoundTrip(r); err == nil { // by the proxy, or below
 			response.Body = closeOnCancel(ctx, response.Body)
 		}
 	}()

@@ -85,8 +85,8 @@ func (x *Exchange) writeUnedited(response *http.Response) error {
 		header[name] = values
 	}
 	x.W.WriteHeader(response.StatusCode)
-	_, _ = io.Copy(x.W, response.Body) // a client that has left is no error of ours
-	return nil
+	_, err := io.Copy(WholeWriter{x.W}, response.Body)
+	return err
 }
 
 // noUpstream is for a request that the proxy handles without dialling.

@@ -27,9 +27,9 @@ var (
 	errSuperseded = errors.New("the request body has gone to a later attempt")
 )
 
-// KeepBody lets the body be sent again, as long as no more than limit bytes of
+// keepBody lets the body be sent again, as long as no more than limit bytes of
 // it have been read. Call it before the first attempt.
-func (x *Exchange) KeepBody(limit int64) {
+func (x *Exchange) keepBody(limit int64) {
 	if x.upload == nil {
 		return
 	}
@@ -52,8 +52,8 @@ func (x *Exchange) Body() io.ReadCloser {
 	}
 }
 
-// CanRewind reports whether Rewind would succeed now.
-func (x *Exchange) CanRewind() bool {
+// canRewind reports whether Rewind would succeed now.
+func (x *Exchange) canRewind() bool {
 	if x.kept == nil {
 		return x.upload == nil
 	}

@@ -15,26 +15,32 @@ import (
 // checker is already running.
 type Proxy struct {
 	original *reverseproxy.Handler
-	first    reverseproxy.Handler // for a request's first attempt
+	upstream http.RoundTripper    // the original's transport
+	only     reverseproxy.Handler // for a request whose answer no layer may replace
+	first    reverseproxy.Handler // for any other's first attempt
 	again    reverseproxy.Handler // for the rest: no retries of its own, which would multiply ours
 	deliver  reverseproxy.Handler // passes a held answer through header_down and handle_response
 
-	ignoresCancel bool
-	editsHeaders  bool
+	editsHeaders bool
 }
 
 // NewProxy prepares a provisioned handler.
 func NewProxy(h *reverseproxy.Handler) *Proxy {
-	p := &Proxy{original: h, first: *h, editsHeaders: h.Headers != nil && h.Headers.Response != nil}
-	_, p.ignoresCancel = h.Transport.(*fastcgi.Transport)
+	p := &Proxy{original: h, upstream: h.Transport, only: *h, editsHeaders: h.Headers != nil && h.Headers.Response != nil}
+	if _, ok := h.Transport.(*fastcgi.Transport); ok {
+		p.upstream = cancellable{h.Transport}
+	}
 
-	p.first.Transport = transport{p}
-	p.first.HandleResponse = append(skipHeld(), h.HandleResponse...)
+	logLazily(&p.only)
+	p.only.Transport = newTransport(p)
 	if h.LoadBalancing.TryDuration > 0 || h.LoadBalancing.Retries > 0 {
 		balancing := *h.LoadBalancing
 		balancing.SelectionPolicy = interruptibleSelector{balancing.SelectionPolicy}
-		p.first.LoadBalancing = &balancing
+		p.only.LoadBalancing = &balancing
 	}
+
+	p.first = p.only
+	p.first.HandleResponse = append(skipHeld(), h.HandleResponse...)
 
 	p.again = p.first
 	p.again.LoadBalancing = &reverseproxy.LoadBalancing{SelectionPolicy: h.LoadBalancing.SelectionPolicy}
@@ -52,23 +58,29 @@ func (p *Proxy) attemptOf(r *http.Request) *attempt {
 }
 
 // transport stands between the proxy and its real transport.
-type transport struct{ proxy *Proxy }
+type transport struct {
+	proxy *Proxy
+	// The proxy asks its transport these two things for each request.
+	proxyProtocol, requiresLength bool
+}
 
-func (t transport) RoundTrip(r *http.Request) (*http.Response, error) {
+func newTransport(p *Proxy) *transport {
+	t := &transport{proxy: p}
+	if inner, ok := p.original.Transport.(reverseproxy.ProxyProtocolTransport); ok {
+		t.proxyProtocol = inner.ProxyProtocolEnabled()
+	}
+	if inner, ok := p.original.Transport.(reverseproxy.ContentLengthRequiredTransport); ok {
+		t.requiresLength = inner.RequiresContentLength()
+	}
+	return t
+}
+
+func (t *transport) RoundTrip(r *http.Request) (*http.Response, error) {
 	return t.proxy.attemptOf(r).roundTrip(r)
 }
 
-// The proxy asks its transport these two things for each request.
-
-func (t transport) ProxyProtocolEnabled() bool {
-	inner, ok := t.proxy.original.Transport.(reverseproxy.ProxyProtocolTransport)
-	return ok && inner.ProxyProtocolEnabled()
-}
-
-func (t transport) RequiresContentLength() bool {
-	inner, ok := t.proxy.original.Transport.(reverseproxy.ContentLengthRequiredTransport)
-	return ok && inner.RequiresContentLength()
-}
+func (t *transport) ProxyProtocolEnabled() bool  { return t.proxyProtocol }
+func (t *transport) RequiresContentLength() bool { return t.requiresLength }
 
 // interruptibleSelector ends the proxy's wait for an available upstream, which
 // heeds no context, by sending a cancelled request on to the transport.
@@ -83,6 +95,6 @@ func (s interruptibleSelector) Select(pool reverseproxy.UpstreamPool, r *http.Re
 }
 
 var (
-	_ reverseproxy.ProxyProtocolTransport         = transport{}
-	_ reverseproxy.ContentLengthRequiredTransport = transport{}
+	_ reverseproxy.ProxyProtocolTransport         = (*transport)(nil)
+	_ reverseproxy.ContentLengthRequiredTransport = (*transport)(nil)
 )

@@ -46,15 +46,15 @@ func (r *Resend) Prepare(x *Exchange) {
 	if readAhead := x.proxy.original.RequestBuffers; onlyIfUnsent && readAhead >= 0 {
 		limit = min(limit, readAhead)
 	}
-	x.KeepBody(limit)
+	x.keepBody(limit)
 }
 
 // Allows reports whether x may be sent again after o.
 func (r *Resend) Allows(x *Exchange, o *Outcome) bool {
-	return (!o.MaybeProcessed(&r.Unprocessed) || r.harmless(x.R)) && x.CanRewind()
+	return (!o.maybeProcessed(&r.Unprocessed) || r.harmless(x.R)) && x.canRewind()
 }
 
-// MaybeProcessed reports whether an upstream may have acted on the attempt.
-func (o *Outcome) MaybeProcessed(unprocessed *Statuses) bool {
+// maybeProcessed reports whether an upstream may have acted on the attempt.
+func (o *Outcome) maybeProcessed(unprocessed *Statuses) bool {
 	return o.reached > 1 || o.reached == 1 && (o.Kind != Answered || !unprocessed.Has(o.Status))
 }

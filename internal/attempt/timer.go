@@ -2,6 +2,7 @@ package attempt
 
 import (
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -93,7 +94,7 @@ type WaitTimer struct {
 	listedAt     time.Duration
 	listed       bool
 
-	fired  bool
+	fired  atomic.Bool
 	mu     sync.Mutex
 	clock  *Clock      // nil unless running
 	extra  *time.Timer // for the time that an upload added
@@ -117,14 +118,14 @@ func (t *WaitTimer) Start(clock *Clock, x *Exchange, began time.Duration, waiter
 func (t *WaitTimer) check() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.clock == nil || t.fired {
+	if t.clock == nil || t.fired.Load() {
 		return
 	}
 	if left := t.clock.limit - t.upload.upstreamWait(t.began, Now()); left > 0 {
 		t.extra = time.AfterFunc(left, t.check)
 		return
 	}
-	t.fired = true
+	t.fired.Store(true)
 	t.waiter.WaitOver()
 }
 
@@ -140,12 +141,5 @@ func (t *WaitTimer) Stop() bool {
 			t.extra.Stop()
 		}
 	}
-	return !t.fired
-}
-
-// Fired reports whether the time ran out.
-func (t *WaitTimer) Fired() bool {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return t.fired
+	return !t.fired.Load()
 }

@@ -37,9 +37,7 @@ func begin(route *Route, x *attempt.Exchange, admitted admission) *call {
 	if route.Key.Kind == keys.UpstreamHeader {
 		c.endpoint = siteEndpoint(x.R)
 	}
-	if !route.Shadow {
-		x.Gates = append(x.Gates, c)
-	} else if route.shadowClock != nil {
+	if route.Shadow && route.shadowClock != nil {
 		c.shadowTimer = new(attempt.WaitTimer)
 		c.shadowTimer.Start(route.shadowClock, x, attempt.Now(), c)
 	}
@@ -54,7 +52,7 @@ func begin(route *Route, x *attempt.Exchange, admitted admission) *call {
 // Closed tells the retry layer whether to go on. A probe's circuit is not closed.
 func (c *call) Closed() bool {
 	_, state := c.route.StateOf(c.x.R)
-	return !c.onPage && state == breaker.Closed
+	return c.route.Shadow || !c.onPage && state == breaker.Closed
 }
 
 func (c *call) checkUpload() {
@@ -218,8 +216,8 @@ func tell(permit *breaker.Permit, verdict attempt.Verdict, failure breaker.Failu
 	return 0
 }
 
-// end frees a probe's slot even if a handler panics.
-func (c *call) end() {
+// abort frees a probe's slot when a handler panics.
+func (c *call) abort() {
 	c.stopShadowTimer()
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -11,18 +11,18 @@ import (
 )
 
 // Layer puts the route's circuits around next.
-func (r *Route) Layer(next attempt.Handler) attempt.Handler { return layer{r, next} }
+func (r *Route) Layer(next attempt.Handler) attempt.Handler { return &layer{r, next} }
 
 type layer struct {
 	*Route
 	next attempt.Handler
 }
 
-func (l layer) Serve(x *attempt.Exchange) *attempt.Outcome {
+func (l *layer) Serve(x *attempt.Exchange) (outcome *attempt.Outcome) {
 	key := l.KeyOf(x.R)
 	admitted, refused := l.admit(x, key)
 	if refused.Reason != nil {
-		outcome := l.refuse(x, key, admitted.state, refused)
+		outcome = l.refuse(x, key, admitted.state, refused)
 		if !l.Shadow {
 			return outcome
 		}
@@ -34,14 +34,18 @@ func (l layer) Serve(x *attempt.Exchange) *attempt.Outcome {
 		l.report(x, key, admitted.state)
 	}
 	c := begin(l.Route, x, admitted)
-	defer c.end()
-	outcome := l.next.Serve(x)
+	defer func() {
+		if outcome == nil {
+			c.abort()
+		}
+	}()
+	outcome = l.next.Serve(x)
 	c.settle(outcome)
 	return outcome
 }
 
 func (r *Route) report(x *attempt.Exchange, key string, state breaker.State) {
-	x.Report = attempt.Report{Breaker: r.Breaker, Route: r.Label, Key: key, State: state.String()}
+	x.Report = attempt.Report{Route: &r.RouteName, Key: key, State: state}
 }
 
 func (r *Route) refuse(x *attempt.Exchange, key string, state breaker.State, why refusal.Refusal) *attempt.Outcome {
@@ -123,11 +127,11 @@ func (r *Route) admit(x *attempt.Exchange, key string) (a admission, refused ref
 
 // Lookout refuses at once what Layer would refuse anyway. It goes in front of a
 // layer that can keep a request waiting.
-func (r *Route) Lookout(next attempt.Handler) attempt.Handler { return lookout{r, next} }
+func (r *Route) Lookout(next attempt.Handler) attempt.Handler { return &lookout{r, next} }
 
 type lookout layer
 
-func (l lookout) Serve(x *attempt.Exchange) *attempt.Outcome {
+func (l *lookout) Serve(x *attempt.Exchange) *attempt.Outcome {
 	if l.circuits.Empty() && l.pages.Empty() && !l.Holds.Any() {
 		return l.next.Serve(x)
 	}

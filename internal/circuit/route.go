@@ -43,8 +43,8 @@ type Settings struct {
 
 // A Place is where a route stands among the rest.
 type Place struct {
-	Breaker, Label string
-	Holds          *holds.View
+	attempt.RouteName
+	Holds *holds.View
 	// Listen returns the options by which the caller follows one of the route's tables.
 	Listen func(Table) []breaker.Option
 }

@@ -26,7 +26,7 @@ func (s *recentSuccesses) slot(key string) (slot *atomic.Uint64, owner uint64) {
 	return &s[hash%successSlots], hash&^timeMask | 1<<63
 }
 
-func nowMilliseconds() uint64 { return uint64(attempt.Now().Milliseconds()) } //nolint:gosec // positive
+func nowMilliseconds() uint64 { return uint64(attempt.Now().Milliseconds()) }
 
 // noteSuccess reports whether verdict is key's first success in this millisecond.
 func (b *books) noteSuccess(key string, verdict attempt.Verdict) bool {
@@ -46,6 +46,6 @@ func (s *recentSuccesses) note(key string) (isNew bool) {
 func (s *recentSuccesses) within(key string, d time.Duration) bool {
 	slot, owner := s.slot(key)
 	entry := slot.Load()
-	age := time.Duration(nowMilliseconds()-entry&timeMask) * time.Millisecond //nolint:gosec // 48 bits
+	age := time.Duration(nowMilliseconds()-entry&timeMask) * time.Millisecond
 	return entry&^timeMask == owner && age < d-time.Millisecond
 }

@@ -1,0 +1,45 @@
+package attempt
+
+import (
+	"context"
+	"maps"
+	"net/http"
+	"sync"
+
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+)
+
+// triedVars is the context of one try, with its own copy of the request's vars.
+// A dial can outlive its try and reads them, and they have no lock against a
+// retry or a fallback. Most tries dial nothing and succeed, and so need no copy.
+type triedVars struct {
+	context.Context
+	once sync.Once
+	vars map[string]any
+}
+
+// isolateVars changes r, which is the try's own.
+func isolateVars(r *http.Request) *triedVars {
+	v := &triedVars{Context: r.Context()}
+	*r = *r.WithContext(v)
+	return v
+}
+
+func (v *triedVars) Value(key any) any {
+	if key == caddyhttp.VarsCtxKey {
+		v.freeze()
+		return v.vars
+	}
+	return v.Context.Value(key)
+}
+
+// freeze makes the copy. Call it before anything but the try's own answer follows.
+func (v *triedVars) freeze() {
+	if v == nil {
+		return
+	}
+	v.once.Do(func() {
+		vars, _ := v.Context.Value(caddyhttp.VarsCtxKey).(map[string]any)
+		v.vars = maps.Clone(vars)
+	})
+}
