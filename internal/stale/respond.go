@@ -12,7 +12,7 @@ import (
 
 // respond answers with a, in place of the failure o.
 func (r *read) respond(a *answer, o *attempt.Outcome) error {
-	w, request := r.x.W, r.x.R
+	w, request := attempt.WholeWriter{ResponseWriter: r.x.W}, r.x.R
 	header := w.Header()
 	r.preset.restore(header)
 	delete(header, "Server") // as the proxy does
@@ -42,10 +42,11 @@ func (r *read) respond(a *answer, o *attempt.Outcome) error {
 	}
 	add("Content-Length", strconv.Itoa(len(a.Body)))
 	w.WriteHeader(http.StatusOK)
-	if request.Method != http.MethodHead {
-		_, _ = w.Write(a.Body) // a client that has left is no error of ours
+	if request.Method == http.MethodHead {
+		return nil
 	}
-	return nil
+	_, err := w.Write(a.Body)
+	return err
 }
 
 // conditionsOf returns the headers that may get r less than the whole copy, or
@@ -68,14 +69,13 @@ func conditionsOf(r *http.Request) (conditions http.Header) {
 // cacheStatus is our member of RFC 9211's list. It is a hit only if the request
 // was not sent on.
 func cacheStatus(o *attempt.Outcome, freshFor time.Duration) string {
-	switch o.Kind {
-	case attempt.Refused:
-		return "caddy; hit; ttl=" + wholeSeconds(freshFor) + "; detail=stale-if-error"
-	case attempt.Answered:
-		return "caddy; fwd=stale; fwd-status=" + strconv.Itoa(o.Status) + "; ttl=" + wholeSeconds(freshFor) + "; detail=stale-if-error"
-	default:
-		return "caddy; fwd=stale; ttl=" + wholeSeconds(freshFor) + "; detail=stale-if-error"
+	way := "fwd=stale"
+	if o.Kind == attempt.Refused {
+		way = "hit"
+	} else if o.Kind == attempt.Answered {
+		way += "; fwd-status=" + strconv.Itoa(o.Status)
 	}
+	return "caddy; " + way + "; ttl=" + wholeSeconds(freshFor) + "; detail=stale-if-error"
 }
 
 func wholeSeconds(d time.Duration) string { return strconv.FormatInt(int64(d/time.Second), 10) }

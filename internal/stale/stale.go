@@ -134,7 +134,7 @@ func (r *read) usable() *answer {
 		return nil
 	}
 	now := attempt.Now()
-	if now-a.received >= min(r.TTL, a.Life) {
+	if a.lifeLeft(now, r.TTL) <= 0 {
 		return nil
 	}
 	if limit := parseCacheControl(header["Cache-Control"]).staleIfError; limit != unset && a.age(now)-a.Freshness > limit {

@@ -125,7 +125,7 @@ func (s *store) pageFor(url Key, known *page, began, ttl time.Duration) (p *page
 		if dropped := time.Duration(s.lastDrop(url).Load()); (!found || e.page != known) && dropped != 0 && dropped >= began {
 			return e, otter.CancelOp
 		}
-		if p = e.page; !found {
+		if p = e.page; p == nil {
 			p = new(page)
 		}
 		return entry{page: p, life: ttl}, otter.WriteOp
@@ -136,9 +136,9 @@ func (s *store) pageFor(url Key, known *page, began, ttl time.Duration) (p *page
 // put keeps a, unless a request that began later has left its answer.
 func (s *store) put(key Key, a *answer, ttl time.Duration) {
 	a.page.add(a.Shape)
-	s.cache.Compute(key, func(e entry, found bool) (entry, otter.ComputeOp) {
-		life := min(ttl, a.Life) - (attempt.Now() - a.received)
-		if life <= 0 || found && e.answer.began > a.began {
+	s.cache.Compute(key, func(e entry, _ bool) (entry, otter.ComputeOp) {
+		life := a.lifeLeft(attempt.Now(), ttl)
+		if life <= 0 || e.answer != nil && e.answer.began > a.began {
 			return e, otter.CancelOp
 		}
 		return entry{answer: a, life: life}, otter.WriteOp
@@ -206,5 +206,10 @@ type content struct {
 	Body   []byte
 }
 
-// age is RFC 9111's current_age.
-func (a *answer) age(now time.Duration) time.Duration { return a.InitialAge + now - a.received }
+// age is RFC 9111's current_age, which counts the wait for the answer too (4.2.3).
+func (a *answer) age(now time.Duration) time.Duration { return a.InitialAge + now - a.began }
+
+// lifeLeft returns for how much longer the copy may serve.
+func (a *answer) lifeLeft(now, ttl time.Duration) time.Duration {
+	return min(ttl-(now-a.received), a.Life-(now-a.began))
+}
