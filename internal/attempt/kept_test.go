@@ -15,7 +15,7 @@ func exchangeWith(t *testing.T, body io.Reader, keep int64) *Exchange {
 	t.Helper()
 	r := httptest.NewRequestWithContext(t.Context(), http.MethodPut, "/", io.NopCloser(body))
 	x := new(Proxy).NewExchange(nil, r, nil, 0)
-	x.KeepBody(keep)
+	x.keepBody(keep)
 	return x
 }
 
@@ -40,8 +40,8 @@ func TestEveryAttemptReadsTheSameBytes(t *testing.T) {
 				t.Fatalf("an attempt read other bytes, or %v", err)
 			}
 			if attempts == 0 || len(part) > limit {
-				if x.CanRewind() != (len(part) <= limit) {
-					t.Fatalf("after %d bytes of %d kept, CanRewind is %v", len(part), limit, x.CanRewind())
+				if x.canRewind() != (len(part) <= limit) {
+					t.Fatalf("after %d bytes of %d kept, canRewind is %v", len(part), limit, x.canRewind())
 				}
 				wantBody(t, x, body[len(part):])
 				break
@@ -83,7 +83,7 @@ func TestKeptBodiesAreBoundedInTotal(t *testing.T) {
 	for range 100 {
 		x := exchangeWith(t, bytes.NewReader(body), 1<<20)
 		defer x.Close()
-		if wantBody(t, x, body); x.CanRewind() {
+		if wantBody(t, x, body); x.canRewind() {
 			kept++
 		}
 	}

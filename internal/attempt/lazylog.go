@@ -12,7 +12,7 @@ import (
 // logs something. Otherwise it does so for every request, which takes 3% of its
 // time with one header and more with a browser's. The lines stay the same.
 func logLazily(h *reverseproxy.Handler) {
-	if logger := loggerOf(h); logger != nil {
+	if logger := loggerOf(h); logger != nil && *logger != nil {
 		*logger = (*logger).WithOptions(zap.WrapCore(func(core zapcore.Core) zapcore.Core { return lazyCore{core} }))
 	}
 }
