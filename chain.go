@@ -3,6 +3,7 @@ package caddybreaker
 import (
 	"net/http"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
@@ -159,8 +160,17 @@ func (p *plan) retry(next attempt.Handler) attempt.Handler {
 		return next
 	}
 	s := *c.directive.settings.retry
-	s.Resend = p.resendOf(c)
+	s.Resend, s.KeyOf = p.resendOf(c), p.keysOf
 	return retry.Layer(&s, c.route.budget, next)
+}
+
+// keysOf tells requests apart that differ in any of their circuits.
+func (p *plan) keysOf(r *http.Request) string {
+	var keys strings.Builder
+	for _, c := range p.enforced {
+		keys.WriteString(c.route.circuits.KeyOf(r) + "\x00")
+	}
+	return keys.String()
 }
 
 // claim takes an idempotency key only for a request that is about to leave.

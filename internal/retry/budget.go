@@ -20,7 +20,7 @@ type Budget struct {
 	requests atomic.Int64 // since the current period began
 	period   atomic.Int64
 
-	streak streak
+	streaks streaks
 
 	// Retries counts those made, and Denied those that the budget didn't allow.
 	Retries, Denied atomic.Uint64

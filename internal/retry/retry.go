@@ -4,6 +4,7 @@ package retry
 
 import (
 	"math/rand/v2"
+	"net/http"
 	"time"
 
 	"github.com/caddybreaker/caddy-breaker/internal/attempt"
@@ -17,6 +18,8 @@ type Settings struct {
 	Share  float64
 	Status attempt.Statuses
 	attempt.Resend
+	// KeyOf gives a request's circuit.
+	KeyOf func(*http.Request) string
 }
 
 // Layer puts retries around next.
@@ -37,11 +40,13 @@ func (l *layer) Serve(x *attempt.Exchange) *attempt.Outcome {
 	l.Prepare(x)
 	r := &request{layer: l, x: x}
 	x.Replacers = append(x.Replacers, r)
+	defer r.leaveStreak()
 
 	outcome := r.attempt()
 	var lastAnswer *attempt.Outcome
 	for (outcome.Kind != attempt.Answered || outcome.Held()) && r.MayReplace(outcome) && r.wait(outcome) && x.Rewind() {
 		l.budget.Retries.Add(1)
+		r.made++
 		if outcome.Held() {
 			outcome.Shelve()
 			lastAnswer = outcome
@@ -60,19 +65,40 @@ func (l *layer) Serve(x *attempt.Exchange) *attempt.Outcome {
 // request is one exchange's way through its attempts.
 type request struct {
 	*layer
-	x       *attempt.Exchange
-	waits   int
-	skipped int // attempts that others made needless
+	x      *attempt.Exchange
+	streak *streak // from its first failure on, under a budget
+	waits  int     // each ends in a retry, made or skipped
+	made   int     // retries
 }
 
 func (r *request) attempt() *attempt.Outcome {
 	o := r.next.Serve(r.x)
-	if r.failed(o) {
-		r.budget.streak.noteFailure(attempt.Now(), r.waits == 0)
-	} else if o.Kind == attempt.Answered {
-		r.budget.streak.noteAnswer()
+	switch {
+	case r.failed(o):
+		r.noteFailure(o)
+	case o.Kind == attempt.Answered:
+		if s := r.budget.streaks.of(r.x.R, r.KeyOf); s != nil {
+			s.noteAnswer(o.Waited, r.beat())
+		}
 	}
 	return o
+}
+
+func (r *request) noteFailure(o *attempt.Outcome) {
+	if r.Share < 0 {
+		return
+	}
+	first := r.streak == nil
+	if first {
+		r.streak = r.budget.streaks.join(r.KeyOf(r.x.R))
+	}
+	r.streak.noteFailure(first, r.pauseAfter(o))
+}
+
+func (r *request) leaveStreak() {
+	if r.streak != nil {
+		r.budget.streaks.leave(r.streak)
+	}
 }
 
 func (r *request) failed(o *attempt.Outcome) bool {
@@ -86,7 +112,8 @@ func (r *request) leavesAnswerTrue(o *attempt.Outcome) bool {
 	return o.Kind == attempt.Unreachable || o.Kind == attempt.Broken && attempt.IsIdempotent(r.x.R.Method)
 }
 
-func (r *request) attemptsLeft() int { return r.Attempts - r.x.Tries() - r.skipped }
+// attemptsLeft counts the proxy's own retries, which make the first attempt several.
+func (r *request) attemptsLeft() int { return r.Attempts - max(1, r.x.Tries()-r.made) - r.waits }
 
 // MayReplace reports whether o is worth a retry that can do no damage.
 func (r *request) MayReplace(o *attempt.Outcome) bool {
@@ -94,59 +121,50 @@ func (r *request) MayReplace(o *attempt.Outcome) bool {
 }
 
 // wait sits out the time before the next attempt, and reports whether to make it.
-//
-// Under a budget, requests learn from each other. While everyone's attempts fail,
-// one that another has just made is skipped, and a timeout is not retried at all.
+// While everyone's attempts fail, a timeout is not retried.
 func (r *request) wait(o *attempt.Outcome) bool {
-	budgeted, streak := r.Share >= 0, &r.budget.streak
-	hung := func() bool { return budgeted && o.Kind == attempt.TimedOut && streak.allFail() }
-	for paid := !budgeted; r.attemptsLeft() > 0; r.skipped++ {
+	hung := func() bool { return o.Kind == attempt.TimedOut && r.streak.allFail() }
+	for paid := r.Share < 0; r.attemptsLeft() > 0; {
 		r.waits++
-		pause := o.RetryAfter()
-		if pause == 0 {
-			pause = r.Backoff.before(r.waits, rand.Int64N) //nolint:gosec // jitter
+		shortest, longest := o.RetryAfter(), o.RetryAfter()
+		if shortest == 0 {
+			shortest, longest = r.Backoff.before(r.waits, rand.Int64N), r.Backoff.ceiling(r.waits)
 		}
-		if pause > r.Backoff.Cap || !r.x.HasTime(pause) || hung() {
+		if shortest > r.Backoff.Cap || !r.x.HasTime(shortest) || hung() {
 			return false
 		}
 		if paid = paid || r.budget.spend(attempt.Now(), r.Share); !paid {
 			r.budget.Denied.Add(1)
 			return false
 		}
-		since := attempt.Now()
-		if !r.sleep(pause) || hung() {
-			return false
+		latest := time.Now().Add(longest)
+		next := stay
+		for nap := shortest; next == stay; nap = r.nap(latest) {
+			if !sleep(r.x.Context(), nap) || !r.x.CircuitsClosed() || hung() {
+				return false
+			}
+			next = r.advice(latest)
 		}
-		if !budgeted || !streak.answers(attempt.Now(), since, r.Backoff.Base, r.attemptsLeft() == 1) {
+		if next == send {
 			return true
 		}
 	}
 	return false
 }
 
-func (r *request) sleep(d time.Duration) bool {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-		return r.x.Context().Err() == nil && r.x.CircuitsClosed()
-	case <-r.x.Context().Done():
-		return false
+func (r *request) advice(latest time.Time) advice {
+	if r.streak == nil || !r.x.HasTime(2*r.beat()) {
+		return send
 	}
+	return r.streak.advise(latest, r.beat())
 }
 
-// Backoff bounds the waits between attempts.
-type Backoff struct{ Base, Cap time.Duration }
-
-// before returns the wait before retry n: full jitter, which keeps the clients of
-// one failure from coming back together.
-func (b Backoff) before(n int, below func(int64) int64) time.Duration {
-	ceiling := b.Cap
-	if b.Base <= b.Cap>>(n-1) {
-		ceiling = b.Base << (n - 1)
+// nap is the time until a retry asks for advice again. It keeps to latest, so
+// that requests give up in the order in which they began.
+func (r *request) nap(latest time.Time) time.Duration {
+	nap := jitter(r.beat())
+	if left := time.Until(latest); left > 0 {
+		return min(nap, left)
 	}
-	if ceiling <= 0 {
-		return 0
-	}
-	return time.Duration(below(int64(ceiling)))
+	return nap
 }

@@ -4,6 +4,8 @@ import (
 	"math/rand/v2"
 	"testing"
 	"time"
+
+	"github.com/caddybreaker/caddy-breaker/internal/attempt"
 )
 
 func TestWaitsAreFullJitter(t *testing.T) {
@@ -70,29 +72,11 @@ func TestBudgetSavesNothingUp(t *testing.T) {
 	}
 }
 
-func TestAnAttemptIsSkippedOnlyWhenOthersHaveJustMadeIt(t *testing.T) {
-	const ms, base = time.Millisecond, 100 * time.Millisecond
-	for name, c := range map[string]struct {
-		requests             int // that failed, one every gap from time 0
-		gap, since, now      time.Duration
-		skipped, skippedLast bool
-	}{
-		"five requests":                {5, 50 * ms, 0, 201 * ms, false, false},
-		"no news since the wait began": {20, 10 * ms, 190 * ms, 191 * ms, false, false},
-		"one burst":                    {50, ms, 0, 50 * ms, true, false},
-		"old news":                     {20, 10 * ms, 0, 300 * ms, true, false},
-		"an outage under load":         {20, 10 * ms, 0, 195 * ms, true, true},
-	} {
-		var s streak
-		for i := range c.requests {
-			s.noteFailure(time.Duration(i)*c.gap, true)
-			s.noteFailure(time.Duration(i)*c.gap, false)
-		}
-		if got, last := s.answers(c.now, c.since, base, false), s.answers(c.now, c.since, base, true); got != c.skipped || last != c.skippedLast {
-			t.Errorf("%s: skipped %v, as the last attempt %v", name, got, last)
-		}
-		if s.noteAnswer(); s.answers(c.now, c.since, base, false) {
-			t.Errorf("%s: skipped after a good answer", name)
+func TestOnlyAFailureOfTheWholeUpstreamPausesOthers(t *testing.T) {
+	settings := Settings{Attempts: 3, Backoff: Backoff{Base: 100 * time.Millisecond, Cap: time.Second}}
+	for status, want := range map[int]time.Duration{429: 0, 500: 0, 503: 400 * time.Millisecond} {
+		if got := settings.pauseAfter(&attempt.Outcome{Status: status}); got != want {
+			t.Errorf("a pause of %s after a %d, want %s", got, status, want)
 		}
 	}
 }
