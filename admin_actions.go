@@ -69,9 +69,12 @@ func serveHold(state string) func(http.ResponseWriter, *http.Request) error {
 		if err := readJSON(w, r, &request, usage); err != nil {
 			return err
 		}
+		if request.IsEmpty() {
+			return apiError(http.StatusBadRequest, "the selector is empty; the body is %s", usage)
+		}
 		hold, err := holdFor(request, state)
 		if err != nil {
-			return apiError(http.StatusBadRequest, "%v; the body is %s", err, usage)
+			return apiError(http.StatusBadRequest, "%v", err)
 		}
 		app, _, err := selectRoutes(request.Selector)
 		if err != nil {
@@ -93,16 +96,13 @@ func serveHold(state string) func(http.ResponseWriter, *http.Request) error {
 
 func holdFor(request api.HoldRequest, state string) (api.Hold, error) {
 	hold := api.Hold{Selector: request.Selector, State: state, Reason: request.Reason, Since: forPeople(time.Now())}
-	if request.IsEmpty() {
-		return hold, errors.New("the selector is empty")
-	}
 	if len(request.Reason) > maxHoldText || request.Key != nil && len(*request.Key) > maxHoldText {
 		return hold, fmt.Errorf("the reason or the key is over %d bytes", maxHoldText)
 	}
 	if request.For != nil {
 		length, err := caddy.ParseDuration(*request.For)
 		if err != nil || length <= 0 {
-			return hold, fmt.Errorf("for is %q, which is no positive duration", *request.For)
+			return hold, fmt.Errorf("for is %q, which is no positive duration; it takes one such as 90s, 10m or 2d", *request.For)
 		}
 		hold.Until = hold.Since.Add(length)
 	}
