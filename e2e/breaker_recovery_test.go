@@ -63,7 +63,7 @@ func TestRecoveryFromAStoppedUpstream(t *testing.T) {
 func TestFirstWait(t *testing.T) {
 	t.Parallel()
 	inAnHour := time.Now().Add(time.Hour).UTC().Format(http.TimeFormat)
-	for name, tc := range map[string]struct {
+	cases := map[string]struct {
 		cooldown, retryAfter string
 		want                 time.Duration
 	}{
@@ -77,13 +77,15 @@ func TestFirstWait(t *testing.T) {
 		"Retry-After below min":     {"10m 2h", "1", 10 * time.Minute},
 		"Retry-After negative":      {"10m 2h", "-1800", 10 * time.Minute},
 		"Retry-After malformed":     {"10m 2h", "soon", 10 * time.Minute},
-	} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			c, _ := startAPI(t, oneProxy("threshold 1", "cooldown "+tc.cooldown))
-			refusal := c.Trip(1, failing+"&header=Retry-After:"+url.QueryEscape(tc.retryAfter))
-			wantWait(t, refusal, tc.want)
-		})
+	}
+	options := make(map[string]string)
+	for name, tc := range cases {
+		options[name] = "threshold 1\ncooldown " + tc.cooldown
+	}
+	c, _ := startAPI(t, proxyPerCase(options))
+	for name, tc := range cases {
+		refusal := c.Trip(1, failing+"&header=Retry-After:"+url.QueryEscape(tc.retryAfter), "X-Case: "+name)
+		t.Run(name, func(t *testing.T) { wantWait(t, refusal, tc.want) })
 	}
 }
 

@@ -3,6 +3,7 @@ package e2e
 import (
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
 	"reflect"
 	"slices"
@@ -24,6 +25,16 @@ func oneProxy(options ...string) string {
 		}
 		reverse_proxy $api
 	}`
+}
+
+// proxyPerCase is oneProxy for each case of a table, by its name and options, so that
+// one Caddy does for all. A request picks its proxy with "X-Case: name".
+func proxyPerCase(options map[string]string) string {
+	var site strings.Builder
+	for i, name := range slices.Sorted(maps.Keys(options)) {
+		fmt.Fprintf(&site, "@%d header X-Case %q\nhandle @%[1]d {\ncircuit_breaker {\ncooldown 1h\n%[3]s\n}\nreverse_proxy $api\n}\n", i, name, options[name])
+	}
+	return ":$port {\n" + site.String() + "}"
 }
 
 // startAPI runs a config that has the one upstream $api.
@@ -163,7 +174,7 @@ func TestTripRules(t *testing.T) {
 	t.Parallel()
 	const halfOfTen = "failure_rate 50 1h 10"
 	// In a script, x is a failure and a dot a success. Only the last one opens the circuit.
-	for name, tc := range map[string]struct{ options, script string }{
+	cases := map[string]struct{ options, script string }{
 		"rate waits for min_requests":     {halfOfTen, "xxxxxxxxxx"},
 		"rate needs no run":               {halfOfTen, ".x.x.x.x.x"},
 		"rate opens at its share":         {halfOfTen, "x.......xxxxxx"},
@@ -176,18 +187,20 @@ func TestTripRules(t *testing.T) {
 		"default, mixing with long runs":  {"", strings.Repeat("xx.", 10) + strings.Repeat("x", 19) + "." + strings.Repeat("x", 20)},
 		"default, not yet healthy again":  {"", strings.Repeat("xx.", 10) + strings.Repeat(".", 98) + strings.Repeat("x", 20)},
 		"default, healthy after 100 good": {"", strings.Repeat("xx.", 10) + strings.Repeat(".", 99) + "xxxxx"},
-	} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			c, _ := startAPI(t, oneProxy(tc.options))
-			targets := map[rune]string{'x': failing, '.': "/"}
-			for i, step := range tc.script {
-				if c.Get(targets[step]).Refused() {
-					t.Fatalf("the circuit opened after %q, want %q", tc.script[:i], tc.script)
-				}
+	}
+	options := make(map[string]string)
+	for name, tc := range cases {
+		options[name] = tc.options
+	}
+	c, _ := startAPI(t, proxyPerCase(options))
+	targets := map[rune]string{'x': failing, '.': "/"}
+	for name, tc := range cases {
+		for i, step := range tc.script {
+			if c.Get(targets[step], "X-Case: "+name).Refused() {
+				t.Fatalf("%s: the circuit opened after %q, want %q", name, tc.script[:i], tc.script)
 			}
-			c.WantRefused("/")
-		})
+		}
+		c.WantRefused("/", "X-Case: "+name)
 	}
 }
 

@@ -2,27 +2,16 @@ package e2e
 
 import (
 	"net/http"
-	"os"
-	"regexp"
 	"strings"
 	"testing"
 
 	"github.com/caddybreaker/caddy-breaker/internal/testkit"
 )
 
-func readProjectFile(t *testing.T, path string) string {
-	t.Helper()
-	text, err := os.ReadFile("../" + path)
-	if err != nil {
-		t.Fatal(err)
-	}
-	return string(text)
-}
-
 // example returns an example's sites on free ports, after replacing pairs of text.
 func example(t *testing.T, name string, pairs ...string) string {
 	t.Helper()
-	_, sites, _ := strings.Cut(readProjectFile(t, "examples/"+name+".Caddyfile"), "\n}\n") // after the global options
+	_, sites, _ := strings.Cut(repoFile(t, "examples/"+name+".Caddyfile"), "\n}\n") // after the global options
 	return strings.NewReplacer(append(pairs, ":8080", ":$port", ":8081", ":$port1", ":8082", ":$port2", ":8083", ":$port3")...).Replace(sites)
 }
 
@@ -66,7 +55,7 @@ func TestTimeoutsExampleLimitsPagesAndNotStreams(t *testing.T) {
 
 func TestReferenceJSONLoads(t *testing.T) {
 	t.Parallel()
-	handler := regexp.MustCompile("(?s)```json\n(.*?)```").FindStringSubmatch(readProjectFile(t, "docs/reference.md"))[1]
+	handler := fencedIn(t, "docs/reference.md", "json")[0]
 	api := testkit.NewUpstream(t, "api")
 	c := testkit.Start(t, `{"apps":{"http":{"servers":{"s":{"listen":["127.0.0.1:$port"],"routes":[{"handle":[`+
 		handler+`,{"handler":"reverse_proxy","upstreams":[{"dial":"$api"}]}]}]}}}}}`, api)

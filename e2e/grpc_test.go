@@ -215,7 +215,7 @@ func TestGRPCStreamAsProbe(t *testing.T) {
 
 func TestGRPCTimeoutCutsAHungCallButNoStream(t *testing.T) {
 	t.Parallel()
-	g := startGRPCLane(t, tripAtOnce+"; timeout 1s")
+	g := startGRPCLane(t, tripAtOnce+"; timeout 2s")
 	ctx, _ := g.context(testkit.Patience)
 	stream := g.openStream(ctx, "/test.Echo/Chat")
 	g.unary("/test.Echo/Say", "hang", codes.Unavailable) // what gRPC makes of a 504

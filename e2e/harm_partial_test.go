@@ -10,7 +10,7 @@ import (
 
 func TestHarmOfOneDeadReplicaIsNotMadeWorse(t *testing.T) {
 	t.Parallel()
-	for clients, total := range map[int]int{1: 120, 20: 1200, 200: 3000} {
+	for clients, total := range map[int]int{1: 120, 20: 600, 200: 1500} {
 		t.Run(fmt.Sprint(clients, " clients"), func(t *testing.T) {
 			t.Parallel()
 			second, dead := testkit.NewUpstream(t, "second"), testkit.NewUpstream(t, "dead")

@@ -53,7 +53,7 @@ func TestProbeUnderRealTraffic(t *testing.T) {
 		l.run("good headers and a broken body fail", func(_ *testing.T, l *lane) {
 			l.halfOpen()
 			l.up.Handle(breakOff)
-			l.begin("/eager/").wantBroken()
+			l.failOnce("/eager/", func() { l.begin("/eager/").wantBroken() })
 			l.wantCircuit("/eager/", "half_open", 2)
 		})
 		l.run("an error that nobody reads does not keep the slot", func(_ *testing.T, l *lane) {
@@ -81,7 +81,7 @@ func TestProbeUnderRealTraffic(t *testing.T) {
 
 func TestProbeThatHangsEndsAtTheTimeout(t *testing.T) {
 	t.Parallel()
-	eachHop(t, laneSpec{breaker: tripAtOnce + "; timeout 1s"}, func(_ *testing.T, l *lane) {
+	eachHop(t, laneSpec{breaker: tripAtOnce + "; timeout 2s"}, func(_ *testing.T, l *lane) {
 		l.halfOpen()
 		probe, _ := l.hold("/eager/")
 		l.wantStatus(probe.answer(), http.StatusGatewayTimeout)

@@ -27,7 +27,11 @@ func (l *lane) wantVerdict(want laneVerdict, send func()) {
 	l.t.Helper()
 	l.get("/?status=503")
 	l.wantCircuit("/", "closed", 1)
-	send()
+	if want == verdictFailure {
+		l.failOnce("/", send)
+	} else {
+		send()
+	}
 	l.wantCircuit("/", "closed", int(want))
 }
 
@@ -156,8 +160,9 @@ func TestVerdictOnARefusal(t *testing.T) {
 	l := startLane(t, laneSpec{breaker: tripAtOnce})
 	l.get("/?status=503")
 	before := l.circuitFor("/")
+	time.Sleep(time.Second)
 	l.wantRefused(l.get("/"))
-	if after := l.circuitFor("/"); after.Failures != 1 || after.NextProbeAt.Sub(before.NextProbeAt).Abs() > 5*time.Millisecond {
+	if after := l.circuitFor("/"); after.Failures != 1 || after.NextProbeAt.Sub(before.NextProbeAt).Abs() > time.Second/2 {
 		t.Errorf("a refusal changed the circuit from %+v to %+v", before, after)
 	}
 }

@@ -33,13 +33,13 @@ func TestTimeoutGives504AndFails(t *testing.T) {
 
 func TestTimeoutSparesStreamsAndUploads(t *testing.T) {
 	t.Parallel()
-	const pause = 1300 * time.Millisecond
-	eachHop(t, laneSpec{breaker: tripAtOnce + "; timeout 1s"}, func(_ *testing.T, l *lane) {
+	const pause = 2300 * time.Millisecond
+	eachHop(t, laneSpec{breaker: tripAtOnce + "; timeout 2s"}, func(_ *testing.T, l *lane) {
 		l.slowStream(pause)
 		l.slowUpload(pause)
 		l.wantCircuit("/", "closed", 0)
 	})
-	eachLane(t, laneSpec{breaker: "timeout 1s", options: extendedConnect}, []wire{wireH1TLS, wireH2}, []hop{hopH1}, func(_ *testing.T, l *lane) {
+	eachLane(t, laneSpec{breaker: "timeout 2s", options: extendedConnect}, []wire{wireH1TLS, wireH2}, []hop{hopH1}, func(_ *testing.T, l *lane) {
 		socket := l.openSocket("/")
 		l.slowUpload(pause)
 		socket.wantEcho()
@@ -48,10 +48,10 @@ func TestTimeoutSparesStreamsAndUploads(t *testing.T) {
 
 func TestTimeoutResumesAfterASlowUpload(t *testing.T) {
 	t.Parallel()
-	eachHop(t, laneSpec{breaker: tripAtOnce + "; timeout 500ms"}, func(_ *testing.T, l *lane) {
+	eachHop(t, laneSpec{breaker: tripAtOnce + "; timeout 1500ms"}, func(_ *testing.T, l *lane) {
 		l.up.Handle(testkit.Hang)
 		f, body := l.upload(http.MethodPost, "/")
-		time.Sleep(700 * time.Millisecond)
+		time.Sleep(1700 * time.Millisecond)
 		l.wantCircuit("/", "closed", 0)
 		finishUpload(body)
 		l.wantStatus(f.answer(), http.StatusGatewayTimeout)
@@ -92,7 +92,7 @@ func TestTimeoutRunsUntilTheFinalHeaders(t *testing.T) {
 
 func TestTimeoutCancelsTheUpstreamsRequest(t *testing.T) {
 	t.Parallel()
-	eachLane(t, laneSpec{breaker: "timeout 500ms"}, []wire{wireH1}, httpHops, func(t *testing.T, l *lane) {
+	eachLane(t, laneSpec{breaker: "timeout 2s"}, []wire{wireH1}, httpHops, func(t *testing.T, l *lane) {
 		canceled := make(chan struct{})
 		l.up.Handle(func(w http.ResponseWriter, r *http.Request) {
 			testkit.Hang(w, r)
@@ -109,7 +109,7 @@ func TestTimeoutCancelsTheUpstreamsRequest(t *testing.T) {
 
 func TestTimeoutEndsLBTryDuration(t *testing.T) {
 	t.Parallel()
-	spec := laneSpec{breaker: countToThree + "; timeout 500ms", proxy: "lb_try_duration 1h; lb_try_interval 20ms"}
+	spec := laneSpec{breaker: countToThree + "; timeout 2s", proxy: "lb_try_duration 1h; lb_try_interval 20ms"}
 	t.Run("hung", func(t *testing.T) {
 		t.Parallel()
 		spec := spec

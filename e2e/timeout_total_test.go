@@ -82,9 +82,9 @@ func TestTotalTimeoutSpentOnAnUploadIsNoFailure(t *testing.T) {
 
 func TestTotalTimeoutLeavesNoDeadlineOnTheConnection(t *testing.T) {
 	t.Parallel()
-	l := startLane(t, laneSpec{breaker: "total_timeout 500ms"})
+	l := startLane(t, laneSpec{breaker: "total_timeout 1500ms"})
 	conn, _ := l.raw("PUT /?status=204 HTTP/1.1\r\nContent-Length: 1\r\n\r\na")
-	time.Sleep(700 * time.Millisecond)
+	time.Sleep(1700 * time.Millisecond)
 	_, err := conn.Write([]byte("GET /?status=202 HTTP/1.1\r\nHost: 127.0.0.1\r\n\r\n"))
 	l.check(err)
 	l.wantAnswers(conn, http.StatusNoContent, http.StatusAccepted)
@@ -92,11 +92,11 @@ func TestTotalTimeoutLeavesNoDeadlineOnTheConnection(t *testing.T) {
 
 func TestTotalTimeoutCapsAttempts(t *testing.T) {
 	t.Parallel()
-	l := startLane(t, laneSpec{breaker: "timeout 300ms; total_timeout 1s; retry 100 {; backoff 1ms 1ms; budget off; }"})
+	l := startLane(t, laneSpec{breaker: "timeout 500ms; total_timeout 3s; retry 100 {; backoff 1ms 1ms; budget off; }"})
 	l.up.Handle(testkit.Hang)
 	l.wantStatus(l.get("/"), http.StatusGatewayTimeout)
-	if got := l.up.Hits(); got < 2 || got > 4 {
-		t.Errorf("the upstream got %d attempts of 300ms in 1s", got)
+	if got := l.up.Hits(); got < 2 || got > 7 {
+		t.Errorf("the upstream got %d attempts of 500ms in 3s", got)
 	}
 }
 

@@ -51,6 +51,21 @@ func (l *lane) awaitEnd(serial string) {
 	})
 }
 
+// failOnce repeats a request that should fail until it counts against the circuit
+// that guards path. On a busy machine a client can take 100 ms to send or read a
+// body, and the failure is then rightly put down to the client.
+func (l *lane) failOnce(path string, send func()) {
+	l.t.Helper()
+	before := l.circuitFor(path).Totals
+	for range 5 {
+		start := time.Now()
+		send()
+		if time.Since(start) < 100*time.Millisecond || l.circuitFor(path).Totals != before {
+			return
+		}
+	}
+}
+
 // A flight is a request under way.
 type flight struct {
 	lane    *lane

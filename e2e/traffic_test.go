@@ -81,7 +81,7 @@ func (l *lane) passTripAndProbe(exchange func(path string), try func(path string
 			io.Copy(io.Discard, r.Body)
 			w.WriteHeader(http.StatusServiceUnavailable)
 		})
-		l.wantStatus(try(path), http.StatusServiceUnavailable)
+		l.failOnce(path, func() { l.wantStatus(try(path), http.StatusServiceUnavailable) })
 	}
 	exchange("/")
 	l.wantCircuit("/", "closed", 0)

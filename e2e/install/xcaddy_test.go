@@ -32,6 +32,8 @@ func TestBuildFromGitURL(t *testing.T) {
 	t.Parallel()
 	sh := newBuilder(t)
 	sh.env = append(sh.env, "GIT_CONFIG_GLOBAL="+os.DevNull, "GIT_ALLOW_PROTOCOL=file")
+	// The same tree is then the same version, which Go has compiled already.
+	sh.env = append(sh.env, "GIT_AUTHOR_DATE=2020-01-01T00:00:00Z", "GIT_COMMITTER_DATE=2020-01-01T00:00:00Z")
 	commit := sh.run(`cd caddy-breaker
 		git init -q -b main
 		git add .

@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"sync"
 	"testing"
 )
@@ -94,6 +95,9 @@ func (c *Caddy) Restart() {
 			c.t.Fatalf("Caddy did not start with this config:\n%s", text)
 		default:
 		}
+		if !listening(c.AdminAddr) {
+			return false
+		}
 		// Reading the config blocks while it loads, and gives null if that fails.
 		resp, err := c.Try(c.adminRequest(http.MethodGet, "/config/", ""))
 		return err == nil && resp.Status == http.StatusOK && resp.Body != "null\n"
@@ -127,7 +131,8 @@ func (c *Caddy) Reload(config string) error {
 
 	// The old admin listener closes in the background, resetting what it has queued.
 	Eventually(c.t, "the old admin endpoint to stop", func() bool {
-		return len(c.Logged("stopped previous server")) >= len(c.Logged("admin endpoint started"))-1
+		log := c.Output()
+		return strings.Count(log, "stopped previous server") >= strings.Count(log, "admin endpoint started")-1
 	})
 	if resp.Status != http.StatusOK {
 		return fmt.Errorf("reload: %s", resp)

@@ -33,6 +33,9 @@ var variable = regexp.MustCompile(`\$\w+`)
 // Expand replaces the variables in text: each upstream's name, each Var, and
 // any name that starts with "port", which gets a free port on first use.
 func (c *Caddy) Expand(text string) string {
+	if !strings.Contains(text, "$") { // as in most requests
+		return text
+	}
 	c.varsMu.Lock()
 	defer c.varsMu.Unlock()
 	return variable.ReplaceAllStringFunc(text, func(match string) string {

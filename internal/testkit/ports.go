@@ -40,4 +40,9 @@ func unused(addr string) bool {
 	return err == nil && listener.Close() == nil
 }
 
+func listening(addr string) bool {
+	conn, err := net.Dial("tcp", addr)
+	return err == nil && conn.Close() == nil
+}
+
 func loopback(port int) string { return "127.0.0.1:" + strconv.Itoa(port) }

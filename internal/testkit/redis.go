@@ -54,8 +54,8 @@ func (r *Redis) Restart() {
 	}
 	r.cmd = cmd
 	Eventually(r.t, "Redis to start", func() bool {
-		conn, err := net.Dial("tcp", r.Addr) // spares the client's log a line for each try
-		return err == nil && conn.Close() == nil && r.Client.Ping(r.t.Context()).Err() == nil
+		// The first check spares the client's log a line for each try.
+		return listening(r.Addr) && r.Client.Ping(r.t.Context()).Err() == nil
 	})
 }
 

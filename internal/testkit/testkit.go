@@ -34,12 +34,15 @@ func Main(m *testing.M) {
 }
 
 // Eventually waits until done reports true, and ends the test if it never does.
+// It asks less often as time passes, so that waiting doesn't starve what it waits for.
 func Eventually(t testing.TB, what string, done func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(Patience); !done(); time.Sleep(10 * time.Millisecond) {
-		if time.Now().After(deadline) {
+	for start := time.Now(); !done(); {
+		waited := time.Since(start)
+		if waited > Patience {
 			t.Fatalf("gave up waiting for %s", what)
 		}
+		time.Sleep(min(10*time.Millisecond+waited/8, 100*time.Millisecond))
 	}
 }
 
