@@ -23,6 +23,7 @@ type propertyPage struct {
 	mu      sync.Mutex
 	state   string // "up", "down" or "cut"
 	version int
+	packer  *gzip.Writer
 }
 
 func (p *propertyPage) body(caller, language string) string {
@@ -70,9 +71,9 @@ func (p *propertyPage) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	if p.gzips && r.Header.Get("Accept-Encoding") == "gzip" {
 		var packed bytes.Buffer
-		packer := gzip.NewWriter(&packed)
-		packer.Write(body)
-		packer.Close()
+		p.packer.Reset(&packed)
+		p.packer.Write(body)
+		p.packer.Close()
 		body = packed.Bytes()
 		header.Set("Content-Encoding", "gzip")
 	}
@@ -123,7 +124,7 @@ func (p *propertyPage) check(req *http.Request, resp testkit.Response) string {
 
 func TestStaleNeverLeaksOrMangles(t *testing.T) {
 	t.Parallel()
-	for name, directives := range map[string]string{"plain": "", "encode": "encode gzip\n"} {
+	for name, directives := range map[string]string{"plain": "", "encode": "encode {\ngzip 1\n}\n"} {
 		for seed := range uint64(3) {
 			t.Run(fmt.Sprint(name, seed), func(t *testing.T) {
 				t.Parallel()
@@ -146,6 +147,7 @@ func walkPage(t *testing.T, c *testkit.Caddy, api *testkit.Upstream, random *ran
 	pick := func(choices ...string) string { return choices[random.IntN(len(choices))] }
 	toss := func() bool { return random.IntN(2) == 0 }
 	p := &propertyPage{public: toss(), varies: toss(), gzips: toss(), declaresGzip: toss(), chunked: toss(), padding: 1 << random.IntN(17)}
+	p.packer, _ = gzip.NewWriterLevel(nil, gzip.BestSpeed) // a valid level
 	api.Handle(p.ServeHTTP)
 	credential := pick("Authorization", "Cookie", fmt.Sprintf("X-%x", random.Uint32()), fmt.Sprintf("K%x", random.Uint32()))
 
