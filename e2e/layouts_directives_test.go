@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"fmt"
 	"net/http"
 	"strings"
 	"testing"
@@ -171,4 +172,30 @@ func TestWrappingIsInvisibleToCaddysOwnAPI(t *testing.T) {
 	if resp := c.Admin(http.MethodGet, "/reverse_proxy/upstreams", ""); !strings.Contains(resp.Body, api.Addr) {
 		t.Errorf("/reverse_proxy/upstreams lacks the upstream: %s", resp)
 	}
+}
+
+// Caddy provisions named routes in random order, and one of them is ours.
+func TestMappedKeysInManyNamedRoutes(t *testing.T) {
+	t.Parallel()
+	var named, site strings.Builder
+	for i := range 20 {
+		fmt.Fprintf(&named, `&(app%d) {
+			route {
+				map {query.tenant} {tenant%[1]d} {
+					default all
+				}
+				circuit_breaker web {
+					threshold 1
+					cooldown 1h
+					key {tenant%[1]d}
+				}
+				reverse_proxy $a
+			}
+		}
+		`, i)
+		fmt.Fprintf(&site, "invoke /%d app%[1]d\n", i)
+	}
+	c := startSites(t, named.String()+siteOf("import trip web\n"+site.String()))
+	c.Trip(1, "/7?status=503")
+	c.WantCircuits("state=open", "web|/7|all")
 }

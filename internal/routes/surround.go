@@ -114,7 +114,9 @@ func listsOf(module any, server *caddyhttp.Server) []caddyhttp.RouteList {
 	case Directive:
 		lists = append(lists, module.FallbackRoutes())
 	case Guard:
-		responseHandlers = module.Proxy().HandleResponse
+		if proxy := module.Proxy(); proxy != nil { // the checkpoint has none
+			responseHandlers = proxy.HandleResponse
+		}
 	case *reverseproxy.Handler:
 		responseHandlers = module.HandleResponse
 	case *intercept.Intercept:
