@@ -1,16 +1,12 @@
 package caddybreaker
 
 import (
-	"cmp"
-	"fmt"
 	"path/filepath"
 	"slices"
-	"strings"
 	"sync"
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyevents"
-	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp/reverseproxy"
 	"go.uber.org/zap"
 
@@ -18,7 +14,6 @@ import (
 	"github.com/caddybreaker/caddy-breaker/internal/holds"
 	"github.com/caddybreaker/caddy-breaker/internal/idempotency"
 	"github.com/caddybreaker/caddy-breaker/internal/idempotency/disk"
-	"github.com/caddybreaker/caddy-breaker/internal/keys"
 	"github.com/caddybreaker/caddy-breaker/internal/routes"
 )
 
@@ -157,93 +152,6 @@ func (a *App) Cleanup() error {
 	}
 	a.leaveFleet()
 	return nil
-}
-
-// checkEarly spares a config that has nothing to check the walk through its routes.
-func (a *App) checkEarly(server *caddyhttp.Server) error {
-	if !a.hasIdempotency && a.Redis == "" {
-		return nil
-	}
-	covers, _ := routes.Covers(server)
-	return a.check(covers)
-}
-
-// check fails for a directive that doesn't suit a proxy that it covers. It runs
-// while the config is provisioned, for caddy validate, and again when it is linked:
-// Caddy's order of named routes can hide a cover from the first look.
-func (a *App) check(covers []*routes.Cover) error {
-	for _, c := range covers {
-		h := c.Directive.(*Handler)
-		if s := h.settings; s.idempotency != nil && !h.Shadow && routes.ResendsWrites(c.Guard.Proxy()) {
-			return fmt.Errorf("idempotency: the proxy of %s %s could send a POST or PATCH twice; put `method GET` in each lb_retry_match, and in each reverse_proxy in its handle_response",
-				cmp.Or(h.Name, c.Site), c.Route)
-		}
-		if err := a.checkFleet(c, h); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (a *App) linkCovers() error {
-	servers := slices.SortedFunc(slices.Values(a.surrounder.Servers()), func(x, y *caddyhttp.Server) int {
-		return strings.Compare(x.Name(), y.Name())
-	})
-	var guarding []*cover
-	names := newNamer()
-	noticed := make(map[routes.Notice]bool)
-	for _, server := range servers {
-		found, notices := routes.Covers(server)
-		if err := a.check(found); err != nil {
-			return err
-		}
-		for _, f := range found {
-			c := &cover{Cover: f, directive: f.Directive.(*Handler), server: server}
-			f.Guard.(*guard).add(c)
-			if !c.directive.Off {
-				guarding = append(guarding, c)
-				names.add(c)
-				notices = append(notices, droppedHeaderNotice(c)...)
-			}
-		}
-		for _, notice := range notices {
-			if !noticed[notice] {
-				noticed[notice] = true
-				a.logger.Warn(notice.Message, zap.String("breaker", notice.Breaker))
-			}
-		}
-	}
-
-	heritage := newHeritage(runningRoutes())
-	for _, c := range guarding {
-		var err error
-		var isFirst bool
-		if c.route, isFirst, err = heritage.routeFor(names.of(c), c.directive.settings, a); err != nil {
-			return err
-		}
-		if isFirst {
-			a.routes = append(a.routes, c.route)
-		}
-	}
-	slices.SortFunc(a.routes, func(x, y *route) int {
-		return cmp.Or(strings.Compare(x.breaker, y.breaker), strings.Compare(x.label, y.label))
-	})
-	return nil
-}
-
-// droppedHeaderNotice warns of a key header that Caddy removes from every request.
-func droppedHeaderNotice(c *cover) []routes.Notice {
-	key := c.directive.settings.circuit.Key
-	dropped := strings.Contains(key.Text, "_") && len(c.server.ExpectedUnderscoreHeaders) == 0 ||
-		strings.Contains(key.Text, ".") && len(c.server.ExpectedDotHeaders) == 0
-	if key.Kind != keys.Header || !dropped {
-		return nil
-	}
-	return []routes.Notice{{
-		Breaker: cmp.Or(c.directive.Name, c.Site),
-		Message: "Caddy drops request headers with _ or . in the name, so clients can't set the key " + key.Text +
-			"; use a name with hyphens, or the server option expected_underscore_headers or expected_dot_headers",
-	}}
 }
 
 var (

@@ -3,6 +3,7 @@ package caddybreaker
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
@@ -30,26 +31,7 @@ type identity struct {
 
 func (id identity) longLabel() string { return id.matchers + " -> " + id.upstreams }
 
-// namer gives each identity a label of its own.
-type namer struct {
-	identities map[*cover]identity
-	twins      map[siteIdentity]int
-	namesakes  map[[2]string]int // identities, by breaker and matchers
-	alike      map[[2]string]int // and by breaker and long label
-	ordinals   map[identity]int  // each one's place among those alike, from 1
-}
-
-type siteIdentity struct {
-	server *caddyhttp.Server
-	site   string
-	identity
-}
-
-func newNamer() *namer {
-	return &namer{make(map[*cover]identity), make(map[siteIdentity]int), make(map[[2]string]int), make(map[[2]string]int), make(map[identity]int)}
-}
-
-func (n *namer) add(c *cover) {
+func identityOf(c *cover) identity {
 	id := identity{
 		breaker: cmp.Or(c.directive.Name, c.Site), matchers: c.Route,
 		key: c.directive.settings.circuit.Key, upstreams: routes.Upstreams(c.Guard),
@@ -57,56 +39,46 @@ func (n *namer) add(c *cover) {
 	if strings.ContainsAny(id.upstreams, "{(") {
 		id.site = c.Site
 	}
-	onSite := siteIdentity{c.server, c.Site, id}
-	id.twin = n.twins[onSite]
-	n.twins[onSite]++
-
-	n.identities[c] = id
-	if n.ordinals[id] == 0 {
-		long := [2]string{id.breaker, id.longLabel()}
-		n.namesakes[[2]string{id.breaker, id.matchers}]++
-		n.alike[long]++
-		n.ordinals[id] = n.alike[long]
-	}
+	return id
 }
 
-// of returns the matchers as the label, then what it takes to tell namesakes apart.
-func (n *namer) of(c *cover) routeName {
-	id := n.identities[c]
-	name := routeName{id.breaker, id.matchers, id}
-	if n.namesakes[[2]string{id.breaker, id.matchers}] == 1 {
-		return name
+// nameRoutes names each cover's route, and gives each identity a label of its
+// own: the matchers, then what it takes to tell namesakes apart.
+func nameRoutes(covers []*cover) []routeName {
+	type onSite struct {
+		server *caddyhttp.Server
+		site   string
+		identity
 	}
-	name.label = id.longLabel()
-	if ordinal := n.ordinals[id]; ordinal > 1 {
-		name.label += fmt.Sprintf(" #%d", ordinal)
+	names := make([]routeName, len(covers))
+	twins := make(map[onSite]int, len(covers))
+	namesakes := make(map[[2]string][]int, len(covers)) // places in names, by breaker and matchers
+	for i, c := range covers {
+		id := identityOf(c)
+		place, name := onSite{c.server, c.Site, id}, [2]string{id.breaker, id.matchers}
+		id.twin = twins[place]
+		twins[place]++
+		names[i], namesakes[name] = routeName{id.breaker, id.matchers, id}, append(namesakes[name], i)
 	}
-	return name
+	for _, group := range namesakes {
+		if slices.ContainsFunc(group, func(i int) bool { return names[i].identity != names[group[0]].identity }) {
+			labelApart(names, group)
+		}
+	}
+	return names
 }
 
-// heritage finds the state that a new config's route carries on.
-type heritage struct {
-	byIdentity map[identity]*route
-	byLabel    map[[2]string]*route
-	made       map[identity]bool
-}
-
-func newHeritage(running []*route) *heritage {
-	h := &heritage{make(map[identity]*route), make(map[[2]string]*route), make(map[identity]bool)}
-	for _, r := range running {
-		h.byIdentity[r.identity], h.byLabel[[2]string{r.breaker, r.label}] = r, r
+// labelApart adds the upstreams to the labels of namesakes, and a number where those are the same too.
+func labelApart(names []routeName, group []int) {
+	labels, alike := make(map[identity]string), make(map[string]int)
+	for _, i := range group {
+		id := names[i].identity
+		if labels[id] == "" {
+			labels[id] = id.longLabel()
+			if alike[id.upstreams]++; alike[id.upstreams] > 1 {
+				labels[id] += fmt.Sprintf(" #%d", alike[id.upstreams])
+			}
+		}
+		names[i].label = labels[id]
 	}
-	return h
-}
-
-// routeFor returns a route, and whether it is the config's first with its state.
-func (h *heritage) routeFor(name routeName, s *settings, app *App) (r *route, isFirst bool, err error) {
-	earlier := h.byIdentity[name.identity]
-	if same := h.byLabel[[2]string{name.breaker, name.label}]; earlier == nil && same != nil && same.identity.key == name.identity.key {
-		earlier = same // only its upstreams have changed
-	}
-	r, err = newRoute(name, s, earlier, app)
-	isFirst = !h.made[name.identity]
-	h.byIdentity[name.identity], h.made[name.identity] = r, true
-	return r, isFirst, err
 }

@@ -243,6 +243,19 @@ func TestLayoutsOfSeveralSites(t *testing.T) {
 			}`,
 			[]guardedProxy{{hostA, "a", "web|* -> $a|"}, {"http://b.x.test:$port2/", "b", "web|* -> $b|"}},
 		},
+		"one name and upstream with different keys": {
+			`http://a.x.test:$port {
+				import trip web
+				reverse_proxy $a
+			}
+			http://b.x.test:$port {
+				import trip web {
+					key header X-Tenant
+				}
+				reverse_proxy $a
+			}`,
+			[]guardedProxy{{hostB, "a", "web|* -> $a #2|"}, {hostA, "a", "web|* -> $a|"}},
+		},
 		"named route invoked twice is one proxy": {
 			`&(app) {
 				reverse_proxy $a
