@@ -33,9 +33,9 @@ func (c cancellable) RoundTrip(r *http.Request) (*http.Response, error) {
 	go func() {
 		defer signal()
 		defer close(done)
-		defer func() { panicked = recover() }()                   // here it would end the process
-		if response, err = c.transport.RoundTrip(r); err == nil { // by the proxy, or below
-			response.Body = closeOnCancel(ctx, response.Body)
+		defer func() { panicked = recover() }() // here it would end the process
+		if response, err = c.transport.RoundTrip(r); err == nil {
+			response.Body = abandonable(ctx, response.Body)
 		}
 	}()
 
@@ -65,16 +65,15 @@ func (b *revocableBody) Read(p []byte) (int, error) {
 	return b.ReadCloser.Read(p)
 }
 
-// closeOnCancel lets the end of ctx end a Read, for which Close is the only way.
-func closeOnCancel(ctx context.Context, body io.ReadCloser) io.ReadCloser {
-	closeOnce := sync.OnceValue(body.Close)
-	context.AfterFunc(ctx, func() { _ = closeOnce() })
-	return closer{body, closeOnce}
+// abandonable lets the end of ctx end a Read. Closing the body would too, but
+// races with that Read on the buffer of the upstream's stderr.
+func abandonable(ctx context.Context, body io.ReadCloser) io.ReadCloser {
+	reader, writer := io.Pipe()
+	context.AfterFunc(ctx, func() { writer.CloseWithError(ctx.Err()) })
+	go func() {
+		_, err := io.Copy(writer, body)
+		_ = body.Close()
+		writer.CloseWithError(err)
+	}()
+	return reader
 }
-
-type closer struct {
-	io.Reader
-	close func() error
-}
-
-func (c closer) Close() error { return c.close() }
