@@ -25,7 +25,6 @@ type Reason struct {
 	proxyStatus string
 	err         error
 	body        []byte
-	length      string
 }
 
 // NewReason makes a Reason. proxyError is an error type of RFC 9209, and detail
@@ -41,7 +40,7 @@ func NewReason(name string, status int, proxyError, detail string) *Reason {
 		panic(err)
 	}
 	body = append(body, '\n')
-	return &Reason{name, status, defaultProxyName + "; error=" + proxyError, errors.New(detail), body, strconv.Itoa(len(body))}
+	return &Reason{name, status, defaultProxyName + "; error=" + proxyError, errors.New(detail), body}
 }
 
 // Temporary reports whether the same request may get through later.
@@ -92,7 +91,7 @@ func (rw *Writer) proxyStatus(reason *Reason) string {
 func (rw *Writer) Write(w http.ResponseWriter, r *http.Request, refusal Refusal) error {
 	// One allocation for all values. They can't be shared between requests,
 	// because the header directive edits them in place.
-	values := [...]string{"no-store", rw.proxyStatus(refusal.Reason), "", "application/problem+json", refusal.length}
+	values := [...]string{"no-store", rw.proxyStatus(refusal.Reason), "", "application/problem+json"}
 	header := w.Header()
 	header["Cache-Control"] = values[0:1:1]
 	header["Proxy-Status"] = values[1:2:2]
@@ -111,8 +110,7 @@ func (rw *Writer) Write(w http.ResponseWriter, r *http.Request, refusal Refusal)
 		}
 	}
 	header["Content-Type"] = values[3:4:4]
-	header["Content-Length"] = values[4:5:5]
-	w.WriteHeader(refusal.status)
+	w.WriteHeader(refusal.status) // the server adds the length, and faster
 	_, _ = w.Write(refusal.body) // a client that has left is no error of ours
 	return nil
 }
