@@ -72,12 +72,22 @@ func (s *soak) suppressRaces() testkit.Option {
 // await waits until nothing is amiss, and otherwise ends the test with what is.
 func (n *soakNode) await(what string, amiss func() string) {
 	n.t.Helper()
-	deadline := time.Now().Add(testkit.Patience)
-	for left := amiss(); left != ""; left = amiss() {
-		if time.Now().After(deadline) {
+	for deadline := time.Now().Add(testkit.Patience); ; time.Sleep(100 * time.Millisecond) {
+		late := time.Now().After(deadline) // before the look, which can take long and mend what it lists
+		left := amiss()
+		if left == "" {
+			return
+		}
+		if late {
 			n.t.Fatalf("%s gave up waiting for %s:\n%s\n%s", n.name, what, left, n.profile("goroutine?debug=1"))
 		}
-		time.Sleep(100 * time.Millisecond)
+	}
+}
+
+// hangUp closes the clients' connections, of which one over HTTP/3 may have been lost.
+func (n *soakNode) hangUp() {
+	for _, l := range n.lanes {
+		l.client.CloseIdleConnections()
 	}
 }
 
@@ -126,9 +136,7 @@ var soakUpstreamReader = regexp.MustCompile(`\(\*(persistConn|ClientConn)\)\.rea
 // rest returns to the first config, and closes the connections that are kept for later.
 func (n *soakNode) rest() {
 	n.MustReload(soakConfig(0, ""))
-	for _, l := range n.lanes {
-		l.client.CloseIdleConnections()
-	}
+	n.hangUp()
 	n.await("idle connections to upstreams to close", func() string {
 		return soakUpstreamReader.FindString(n.stacks())
 	})

@@ -153,6 +153,7 @@ func (s *soak) calm() {
 	}
 	s.redis.Restart()
 	for _, node := range s.nodes {
+		node.hangUp()
 		node.await("every circuit to close", func() string { return s.visitUnclosed(node) })
 	}
 	for _, node := range s.nodes {
