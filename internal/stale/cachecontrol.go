@@ -12,8 +12,8 @@ import (
 const (
 	// unset stands for a directive that is absent.
 	unset time.Duration = -1
-	// maxSeconds is the longest age or lifetime (RFC 9111, 1.2.2).
-	maxSeconds = math.MaxInt32 * time.Second
+	// longest is the longest age or lifetime (RFC 9111, 1.2.2).
+	longest = math.MaxInt32 * time.Second
 )
 
 // cacheControl holds the directives that matter to a cache used only in outages.

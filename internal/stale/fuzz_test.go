@@ -37,7 +37,7 @@ func byTheGrammar(line string) cacheControl {
 		c.noReuse = c.noReuse || slices.Contains([]string{"private", "no-cache", "must-revalidate", "proxy-revalidate"}, name)
 		var length time.Duration
 		if digitsOnly.MatchString(value) {
-			length = maxSeconds
+			length = longest
 			if n, _ := new(big.Int).SetString(value, 10); n.BitLen() < 32 {
 				length = time.Duration(n.Int64()) * time.Second
 			}

@@ -53,7 +53,7 @@ func (p *parcel) isSound() bool {
 			return false
 		}
 	}
-	inRange := func(d time.Duration) bool { return d >= 0 && d <= maxSeconds }
+	inRange := func(d time.Duration) bool { return d >= 0 && d <= longest }
 	return p.Terms.Shape.Public && p.URL != p.Key && len(p.Terms.Shape.Vary) <= maxVary &&
 		inRange(p.SinceBegan) && inRange(p.SinceReceived) && inRange(p.Terms.InitialAge) && inRange(p.Terms.Freshness)
 }

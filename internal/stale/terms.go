@@ -76,7 +76,7 @@ func freshness(control cacheControl, sent view) time.Duration {
 	if err != nil {
 		date = time.Now()
 	}
-	return min(max(expires.Sub(date), 0), maxSeconds)
+	return min(max(expires.Sub(date), 0), longest)
 }
 
 // varyNames returns the request headers that the answer depends on, sorted.
