@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -129,16 +130,28 @@ func (c *Caddy) Reload(config string) error {
 	req.Header.Set("Cache-Control", "must-revalidate")
 	resp := c.Do(req)
 
-	// The old admin listener closes in the background, resetting what it has queued.
+	// The old listeners close in the background, and drop what they accept meanwhile.
 	Eventually(c.t, "the old admin endpoint to stop", func() bool {
 		log := c.Output()
 		return strings.Count(log, "stopped previous server") >= strings.Count(log, "admin endpoint started")-1
 	})
+	Eventually(c.t, "the old servers to stop listening", c.oldServersAreDeaf)
+	c.Client.CloseIdleConnections()
 	if resp.Status != http.StatusOK {
 		return fmt.Errorf("reload: %s", resp)
 	}
 	c.config = config
 	return nil
+}
+
+// oldServersAreDeaf reads Caddy's stacks, as nothing else tells: a server that has
+// closed its listeners is gone, or in Shutdown's select, waiting for its requests.
+func (c *Caddy) oldServersAreDeaf() bool {
+	resp, err := c.Try(c.adminRequest(http.MethodGet, "/debug/pprof/goroutine?debug=2", ""))
+	return err == nil && !slices.ContainsFunc(strings.Split(resp.Body, "\n\n"), func(stack string) bool {
+		return strings.Contains(stack, "caddyhttp.(*App).stop.func") && strings.Contains(stack, " [runn") ||
+			strings.Contains(stack, "net/http.(*Server).Shutdown(") && !strings.Contains(stack, " [select")
+	})
 }
 
 // MustReload is Reload for a config that has to load.
