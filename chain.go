@@ -55,6 +55,7 @@ func newChain(proxy *attempt.Proxy, proxyName string, covers []*cover) *chain {
 		p.idempotency,
 		p.lookouts,
 		p.bulkheads,
+		p.pause,
 		p.circuits,
 		p.retry,
 		p.claim,
@@ -128,9 +129,9 @@ func (p *plan) idempotency(next attempt.Handler) attempt.Handler {
 	return idempotency.Layer(&s, c.route.records, &c.route.counts.idempotency, next)
 }
 
-// lookouts let an open circuit answer at once, without a wait in a bulkhead's queue.
+// lookouts let an open circuit answer at once, without a wait in a bulkhead's queue or a pause.
 func (p *plan) lookouts(next attempt.Handler) attempt.Handler {
-	if p.nearestWith(func(s *settings) bool { return s.bulkhead != nil }) != nil {
+	if p.nearestWith(func(s *settings) bool { return s.bulkhead != nil || s.retry != nil }) != nil {
 		for _, c := range p.enforced {
 			next = c.route.circuits.Lookout(next)
 		}
@@ -154,14 +155,19 @@ func (p *plan) circuits(next attempt.Handler) attempt.Handler {
 	return next
 }
 
-func (p *plan) retry(next attempt.Handler) attempt.Handler {
+func (p *plan) pause(next attempt.Handler) attempt.Handler { return p.ofRetry(retry.Pause, next) }
+
+func (p *plan) retry(next attempt.Handler) attempt.Handler { return p.ofRetry(retry.Layer, next) }
+
+// ofRetry adds one of the two layers of retry, which stand on both sides of the circuits.
+func (p *plan) ofRetry(layer func(*retry.Settings, *retry.Budget, attempt.Handler) attempt.Handler, next attempt.Handler) attempt.Handler {
 	c := p.nearestWith(func(s *settings) bool { return s.retry != nil })
 	if c == nil {
 		return next
 	}
 	s := *c.directive.settings.retry
 	s.Resend, s.KeyOf = p.resendOf(c), p.keysOf
-	return retry.Layer(&s, c.route.budget, next)
+	return layer(&s, c.route.budget, next)
 }
 
 // keysOf tells requests apart that differ in any of their circuits.

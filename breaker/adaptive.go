@@ -103,11 +103,11 @@ func (o *order) fail(s stamp, f Failure, failures int) bool {
 
 	if o.mixedFor > 0 {
 		o.mix()
-	} else if failures >= healthyRun && (run >= failures || o.failedFromFirst(span)) {
+	} else if failures >= healthyRun && (f.Silent || run >= failures || o.failedFromFirst(span)) {
 		return true
 	}
 	// A slow failure may lie behind the window, but it has overtaken nothing.
-	slowRun := f.TimedOut && failures >= mixedRun && ahead(ticket, o.succeeded) >= mixedRun
+	slowRun := failures >= mixedRun && (f.Silent || f.TimedOut && ahead(ticket, o.succeeded) >= mixedRun)
 	return run >= mixedRun || slowRun
 }
 

@@ -48,6 +48,14 @@ func TestFiveFailuresOpenAHealthyCircuit(t *testing.T) {
 		}
 		r.expect("a", breaker.Open)
 	})
+	t.Run("in a hang, with hundreds in flight", func(t *testing.T) {
+		r := newAdaptiveRig(t)
+		for _, permit := range r.admitMany("a", 500)[:5] {
+			r.expect("a", breaker.Closed)
+			permit.Fail(breaker.Failure{TimedOut: true, Silent: true})
+		}
+		r.expect("a", breaker.Open)
+	})
 	t.Run("among the calls of many other codes", func(t *testing.T) {
 		r := newAdaptiveRig(t)
 		for range 5 {

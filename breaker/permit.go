@@ -21,6 +21,8 @@ type Failure struct {
 	// TimedOut says that the call waited as long as any call may, so that those
 	// admitted before it are decided too.
 	TimedOut bool
+	// Silent says that no call for its code succeeded while it waited in vain.
+	Silent bool
 	// Suspect names a part of the service that may be broken on its own. Under
 	// [WithAdaptiveThreshold], a run of failures with one suspect leaves the
 	// circuit closed.

@@ -67,7 +67,7 @@ func TestAHangOpensTheCircuitAfterOneTimeout(t *testing.T) {
 	}}
 	s.play(t, func() { s.steady(100, 2*time.Second, "/") })
 	// A hundred are under way when the first times out.
-	if retried := s.count(func(r *result) bool { return r.calls > 1 }); retried > 4 {
+	if retried := s.count(func(r *result) bool { return r.calls > 1 }); retried > 4 || s.bad > 120 {
 		t.Errorf("%d timeouts were retried, and the upstream got %d calls", retried, s.bad)
 	}
 }
