@@ -64,11 +64,11 @@ func (c *checker) statuses(option string, list []Status, lowest, lowestClass int
 	for _, status := range list {
 		first, last := status.span()
 		if first != last {
-			c.require(first >= lowestClass && last < len(set), option, "%dxx is out of range", status)
+			c.require(first >= lowestClass && last < attempt.StatusLimit, option, "%dxx is out of range", status)
 		}
-		c.require(first >= lowest && last < len(set), option, "%d is out of range", status)
-		for code := max(first, 0); code <= last && code < len(set); code++ {
-			set[code] = true
+		c.require(first >= lowest && last < attempt.StatusLimit, option, "%d is out of range", status)
+		for code := max(first, 0); code <= last && code < attempt.StatusLimit; code++ {
+			set.Put(code)
 		}
 	}
 	return set

@@ -2,7 +2,6 @@ package caddybreaker
 
 import (
 	"encoding/json"
-	"errors"
 	"net/http"
 	"slices"
 	"sync"
@@ -23,9 +22,9 @@ func init() {
 // circuit_breaker handler puts it there while the config loads; don't write it
 // into a config.
 type guard struct {
-	// The reverse_proxy handler. A guard without one is in no request's way: it
+	// The reverse_proxy's fields. A guard without one is in no request's way: it
 	// is provisioned after the server's routes, and checks them.
-	ProxyRaw json.RawMessage `json:"proxy,omitempty" caddy:"namespace=http.handlers inline_key=handler"`
+	ProxyRaw json.RawMessage `json:"proxy,omitempty"`
 
 	app      *App
 	proxy    *reverseproxy.Handler
@@ -50,15 +49,10 @@ func (g *guard) Provision(ctx caddy.Context) error {
 	if server, ok := ctx.Value(caddyhttp.ServerCtxKey).(*caddyhttp.Server); ok && routes.HasCheckpoint(server) && g.ProxyRaw == nil {
 		return g.app.checkEarly(server)
 	}
-	module, err := ctx.LoadModule(g, "ProxyRaw")
-	if err != nil {
-		return err
-	}
-	var ok bool
-	if g.proxy, ok = module.(*reverseproxy.Handler); !ok {
-		return errors.New("proxy is not a reverse_proxy; use the circuit_breaker handler, which sets this one up")
-	}
-	return nil
+	module, err := ctx.LoadModuleByID("http.handlers.reverse_proxy", g.ProxyRaw)
+	g.proxy, _ = module.(*reverseproxy.Handler)
+	g.ProxyRaw = nil
+	return err
 }
 
 func (g *guard) Proxy() *reverseproxy.Handler { return g.proxy }

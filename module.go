@@ -113,15 +113,15 @@ func (h *Handler) Provision(ctx caddy.Context) error {
 	if h.settings, err = h.resolve(); err != nil {
 		return err
 	}
-	if err := h.settings.checkPlaceholders(func(name string) bool { return routes.IsMapped(ctx, name) }); err != nil {
-		return err
-	}
-	h.alone = &passed{directive: h}
-
 	app, err := appOf(ctx)
 	if err != nil {
 		return err
 	}
+	if err := h.settings.checkPlaceholders(func(name string) bool { return app.surrounder.IsMapped(ctx, name) }); err != nil {
+		return err
+	}
+	h.alone = &passed{directive: h}
+
 	app.hasIdempotency = app.hasIdempotency || h.Idempotency != nil
 	if err := app.surrounder.Surround(ctx); err != nil {
 		return err

@@ -157,13 +157,16 @@ func unknownOption(block, name string) error {
 	return fmt.Errorf("unknown %soption %q; the options are %s", block, name, strings.Join(known, ", "))
 }
 
-// UnmarshalJSON reads one option at a time, so that an error can name it.
+// UnmarshalJSON looks for a bad option one at a time, so that the error can name it.
 func (h *Handler) UnmarshalJSON(data []byte) error {
+	type plain Handler
+	if caddy.StrictUnmarshalJSON(data, (*plain)(h)) == nil {
+		return nil
+	}
 	var options map[string]json.RawMessage
 	if err := json.Unmarshal(data, &options); err != nil {
 		return err
 	}
-	type plain Handler
 	for _, name := range slices.Sorted(maps.Keys(options)) {
 		single, err := json.Marshal(map[string]json.RawMessage{name: options[name]})
 		if err == nil {

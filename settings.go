@@ -79,7 +79,7 @@ func (h *Handler) resolve() (*settings, error) {
 	var c checker
 	s := &settings{totalTimeout: c.positive("total_timeout", h.TotalTimeout, 0)}
 	s.resend = attempt.Resend{
-		Unprocessed:  c.statuses("unprocessed", h.Unprocessed, http.StatusBadRequest, 600),
+		Unprocessed:  c.statuses("unprocessed", h.Unprocessed, http.StatusBadRequest, attempt.StatusLimit),
 		Deduplicates: h.Retry != nil && h.Retry.IdempotencyKey,
 		MaxBody:      c.size("max_body", h.MaxBody, defaultMaxBody, 0, maxMaxBody),
 	}
@@ -181,7 +181,7 @@ func (r *Retry) resolve(c *checker, resend attempt.Resend) *retry.Settings {
 		}
 	}
 	s.Status = outageStatuses()
-	s.Status[http.StatusTooManyRequests] = true
+	s.Status.Put(http.StatusTooManyRequests)
 	if len(r.Status) > 0 {
 		s.Status = c.statuses("retry status", r.Status, http.StatusBadRequest, http.StatusInternalServerError)
 	}
@@ -225,8 +225,10 @@ func (st *Stale) resolve(c *checker, of *settings) *stale.Settings {
 // what the upstream doesn't do.
 func outageStatuses() attempt.Statuses {
 	var set attempt.Statuses
-	for status := http.StatusInternalServerError; status < len(set); status++ {
-		set[status] = status != http.StatusNotImplemented && status != http.StatusHTTPVersionNotSupported
+	for status := http.StatusInternalServerError; status < attempt.StatusLimit; status++ {
+		if status != http.StatusNotImplemented && status != http.StatusHTTPVersionNotSupported {
+			set.Put(status)
+		}
 	}
 	return set
 }

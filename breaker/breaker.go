@@ -59,7 +59,7 @@ func (b *Breaker) Allow(code string) (Permit, bool) {
 func (b *Breaker) AllowKind(code string, kind func() string) (Permit, bool) {
 	epoch := b.epoch.Load()
 	if b.records.mayHave(code) {
-		if c, ok := b.circuits.Load(code); ok {
+		if c, ok := b.circuits.Load().Load(code); ok {
 			if wait := b.coolingFor(c); wait > 0 && c.turn.Load() != turnContested {
 				return refusal(wait), false
 			}
@@ -81,7 +81,7 @@ func (b *Breaker) AllowKind(code string, kind func() string) (Permit, bool) {
 
 // State returns the state of code's circuit.
 func (b *Breaker) State(code string) State {
-	c, ok := b.circuits.Load(code)
+	c, ok := b.circuits.Load().Load(code)
 	if !ok {
 		return Closed
 	}
@@ -123,7 +123,7 @@ func (b *Breaker) Unhealthy() iter.Seq[Status] {
 			batch = batch[:0]
 			return true
 		}
-		for code, c := range b.circuits.AllRelaxed() {
+		for code, c := range b.circuits.Load().AllRelaxed() {
 			if batch = append(batch, entry{code, c}); len(batch) == cap(batch) && !flush() {
 				return
 			}
@@ -178,7 +178,7 @@ func (b *Breaker) Reset(code string) bool {
 func (b *Breaker) ResetAll() int {
 	b.raiseFloor(b.epoch.Add(1))
 	forgotten := 0
-	for code, c := range b.circuits.AllRelaxed() {
+	for code, c := range b.circuits.Load().AllRelaxed() {
 		c.mu.Lock()
 		before := b.statusOf(code, c)
 		b.remove(code, c)

@@ -26,7 +26,7 @@ const (
 // table holds the records, and nothing that depends on the policy.
 type table struct {
 	start    time.Time
-	circuits *xsync.Map[string, *circuit]
+	circuits atomic.Pointer[xsync.Map[string, *circuit]]
 	records  census
 	epoch    atomic.Uint64 // counts transitions, resets and new records
 	floor    atomic.Uint64 // the epoch of every code without a record
@@ -40,8 +40,13 @@ type table struct {
 	stripes [ticketStripes]atomic.Uint32
 }
 
+// noCircuits stands in until a table's first record, since even an empty map takes 3 KB.
+var noCircuits = xsync.NewMap[string, *circuit]()
+
 func newTable(start time.Time) *table {
-	return &table{start: start, circuits: xsync.NewMap[string, *circuit]()}
+	t := &table{start: start}
+	t.circuits.Store(noCircuits)
+	return t
 }
 
 var seed = maphash.MakeSeed()
@@ -64,7 +69,7 @@ func (t *table) Unguarded() uint64 { return t.unguarded.Load() }
 // lock returns code's record, locked, or nil.
 func (t *table) lock(code string) *circuit {
 	for {
-		c, ok := t.circuits.Load(code)
+		c, ok := t.circuits.Load().Load(code)
 		if !ok {
 			return nil
 		}
@@ -89,11 +94,14 @@ func (b *Breaker) lockOrAdd(code string, now time.Duration) *circuit {
 
 // add makes sure that code has a record and returns it locked, or nil if there is no room.
 func (b *Breaker) add(code string, now time.Duration) *circuit {
+	if b.circuits.Load() == noCircuits {
+		b.circuits.CompareAndSwap(noCircuits, xsync.NewMap[string, *circuit]())
+	}
 	for {
 		if code != "" && b.excess() >= 0 && !b.sweep(now) {
 			return nil
 		}
-		b.circuits.LoadOrCompute(strings.Clone(code), func() (*circuit, bool) {
+		b.circuits.Load().LoadOrCompute(strings.Clone(code), func() (*circuit, bool) {
 			b.records.add(code)
 			return &circuit{epoch: b.floor.Load(), touchedAt: now}, false
 		})
@@ -107,7 +115,7 @@ func (b *Breaker) add(code string, now time.Duration) *circuit {
 // excess returns how many records there are beyond the bound.
 func (b *Breaker) excess() int {
 	excess := b.Len() - b.maxKeys
-	if _, ok := b.circuits.Load(""); ok {
+	if _, ok := b.circuits.Load().Load(""); ok {
 		excess--
 	}
 	return excess
@@ -121,7 +129,7 @@ func (t *table) remove(code string, c *circuit) {
 	t.raiseFloor(c.epoch)
 	c.failures = 0
 	c.phase.set(phaseRemoved)
-	t.circuits.Delete(code)
+	t.circuits.Load().Delete(code)
 	t.records.remove()
 }
 
@@ -183,7 +191,7 @@ func (b *Breaker) sweep(now time.Duration) bool {
 		touchedAt time.Duration
 	}
 	var candidates []candidate
-	for code, c := range b.circuits.AllRelaxed() {
+	for code, c := range b.circuits.Load().AllRelaxed() {
 		c.mu.Lock()
 		if worth := b.worthOf(c, now); code != "" && worth < worthKeeping {
 			candidates = append(candidates, candidate{code, worth, c.touchedAt})

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"io"
 	"net/http"
+	"sync"
 	"time"
 
 	"github.com/caddyserver/caddy/v2"
@@ -27,11 +28,11 @@ const (
 )
 
 // skipHeld is a handle_response that makes the proxy drop a stand-in.
-func skipHeld() []caddyhttp.ResponseHandler {
+var skipHeld = sync.OnceValue(func() []caddyhttp.ResponseHandler {
 	routes := caddyhttp.RouteList{{Handlers: []caddyhttp.MiddlewareHandler{silence{}}}}
 	_ = routes.ProvisionHandlers(caddy.Context{}, nil) // loads no module, so it can't fail
 	return []caddyhttp.ResponseHandler{{Match: &caddyhttp.ResponseMatcher{Headers: http.Header{heldMark: {}}}, Routes: routes}}
-}
+})
 
 type silence struct{}
 

@@ -22,16 +22,24 @@ const (
 	Abandoned
 )
 
+// StatusLimit is above every status that a set can hold.
+const StatusLimit = 600
+
 // Statuses is a set of HTTP status codes.
-type Statuses [600]bool
+type Statuses [StatusLimit/64 + 1]uint64
 
 // Has reports whether status is in the set.
-func (s *Statuses) Has(status int) bool { return status >= 0 && status < len(s) && s[status] }
+func (s *Statuses) Has(status int) bool {
+	return status >= 0 && status < StatusLimit && s[status/64]&(1<<(status%64)) != 0
+}
+
+// Put puts a status in the set.
+func (s *Statuses) Put(status int) { s[status/64] |= 1 << (status % 64) }
 
 // Add puts other's statuses in the set.
 func (s *Statuses) Add(other *Statuses) {
-	for status, listed := range other {
-		s[status] = s[status] || listed
+	for i, bits := range other {
+		s[i] |= bits
 	}
 }
 

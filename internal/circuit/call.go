@@ -191,7 +191,7 @@ func (c *call) notePageSuccess() {
 // giveNamed is give for an answer that names its code.
 func (c *call) giveNamed(verdict attempt.Verdict, failure breaker.Failure) {
 	route := c.route
-	route.learned.note(c.endpoint, c.named, verdict == attempt.Success, route)
+	route.learned().note(c.endpoint, c.named, verdict == attempt.Success, route)
 	route.noteSuccess(c.named, verdict)
 	route.noteSuccess("", attempt.Success)
 

@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -69,7 +70,7 @@ type Route struct {
 
 // books is the state, beside the circuits, that outlives a config.
 type books struct {
-	learned   *learnedCodes
+	learned   func() *learnedCodes
 	successes recentSuccesses
 	// pageSuccesses is a sample, of at most one request a millisecond, since naming an endpoint is slow.
 	pageSuccesses recentSuccesses
@@ -89,7 +90,7 @@ func NewRoute(settings Settings, place Place, earlier *Route) (*Route, error) {
 	if earlier != nil {
 		route.books, makeCircuits, makePages = earlier.books, earlier.circuits.With, earlier.pages.With
 	} else {
-		route.books = &books{learned: newLearnedCodes()}
+		route.books = &books{learned: sync.OnceValue(newLearnedCodes)}
 	}
 	rules := append([]breaker.Option{breaker.WithMaxKeys(settings.MaxKeys)}, settings.Rules...)
 	var err error
@@ -217,7 +218,7 @@ func (r *Route) ResetAll() int { return r.circuits.ResetAll() + r.pages.ResetAll
 // KeyOf returns the code of the circuit that a request goes through.
 func (r *Route) KeyOf(request *http.Request) string {
 	if r.Key.Kind == keys.UpstreamHeader {
-		return r.learned.codeFor(siteEndpoint(request), r.circuits)
+		return r.learned().codeFor(siteEndpoint(request), r.circuits)
 	}
 	return r.Key.Of(request)
 }

@@ -17,13 +17,18 @@ const (
 // recentSuccesses knows when circuits last succeeded, in fixed memory, since a
 // healthy key has no record. A key can lose its slot to another; it then seems
 // not to have succeeded, until it does again.
-type recentSuccesses [successSlots]atomic.Uint64
+type recentSuccesses struct {
+	slots atomic.Pointer[[successSlots]atomic.Uint64] // nil until used
+}
 
 var successSeed = maphash.MakeSeed()
 
 func (s *recentSuccesses) slot(key string) (slot *atomic.Uint64, owner uint64) {
+	if s.slots.Load() == nil {
+		s.slots.CompareAndSwap(nil, new([successSlots]atomic.Uint64))
+	}
 	hash := maphash.String(successSeed, key)
-	return &s[hash%successSlots], hash&^timeMask | 1<<63
+	return &s.slots.Load()[hash%successSlots], hash&^timeMask | 1<<63
 }
 
 func nowMilliseconds() uint64 { return uint64(attempt.Now().Milliseconds()) }

@@ -2,9 +2,9 @@ package routes
 
 import (
 	"encoding/json"
-	"maps"
 	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
@@ -15,31 +15,46 @@ var destinationsField = regexp.MustCompile(`"destinations"\s*:\s*(\[[^\]]*\])`)
 
 // IsMapped reports whether a map handler on the server that ctx is provisioning
 // defines a placeholder.
-func IsMapped(ctx caddy.Context, placeholder string) bool {
+func (s *Surrounder) IsMapped(ctx caddy.Context, placeholder string) bool {
 	server, ok := ctx.Value(caddyhttp.ServerCtxKey).(*caddyhttp.Server)
 	if !ok {
 		return false
 	}
-	var inRoute func(route caddyhttp.Route) bool
-	inModule := func(module any) bool {
-		return slices.ContainsFunc(slices.Concat(listsOf(module, server)...), inRoute)
+	if s.mapped == nil {
+		s.mapped = make(map[*caddyhttp.Server]map[string]bool)
 	}
-	inRoute = func(route caddyhttp.Route) bool {
-		for _, raw := range route.HandlersRaw {
+	if s.mapped[server] == nil {
+		s.mapped[server] = mappedOn(server)
+	}
+	return s.mapped[server][placeholder]
+}
+
+// mappedOn returns what a server's map handlers define, provisioned yet or not.
+func mappedOn(server *caddyhttp.Server) map[string]bool {
+	mapped := make(map[string]bool)
+	define := func(destinations []string) {
+		for _, destination := range destinations {
+			mapped[strings.Trim(destination, "{}")] = true
+		}
+	}
+	routes := slices.Concat(listsOf((*caddyhttp.App)(nil), server)...)
+	for _, route := range server.NamedRoutes {
+		routes = append(routes, *route)
+	}
+	for i := 0; i < len(routes); i++ { // it grows
+		for _, raw := range routes[i].HandlersRaw {
 			for _, match := range destinationsField.FindAllSubmatch(raw, -1) {
 				var destinations []string
-				if json.Unmarshal(match[1], &destinations) == nil && slices.Contains(destinations, "{"+placeholder+"}") {
-					return true
-				}
+				_ = json.Unmarshal(match[1], &destinations) // Caddy reports it
+				define(destinations)
 			}
 		}
-		return slices.ContainsFunc(route.Handlers, func(handler caddyhttp.MiddlewareHandler) bool {
+		for _, handler := range routes[i].Handlers {
 			if mapper, ok := handler.(*maphandler.Handler); ok {
-				return slices.Contains(mapper.Destinations, placeholder)
+				define(mapper.Destinations)
 			}
-			return inModule(handler)
-		})
+			routes = append(routes, slices.Concat(listsOf(handler, server)...)...)
+		}
 	}
-	return inModule((*caddyhttp.App)(nil)) ||
-		slices.ContainsFunc(slices.Collect(maps.Values(server.NamedRoutes)), func(route *caddyhttp.Route) bool { return inRoute(*route) })
+	return mapped
 }

@@ -91,7 +91,7 @@ func (s Site) SharedAddress() string {
 }
 
 // MayMap reports whether a map directive might define a placeholder for this
-// block. [IsMapped] has the last word; this one is early enough to give a line number.
+// block. [Surrounder.IsMapped] has the last word; this one is early enough to give a line number.
 func (s Site) MayMap(placeholder string) bool {
 	return s.mapWords == nil || s.mapWords() == nil || s.mapWords()["{"+placeholder+"}"]
 }

@@ -29,13 +29,14 @@ type Guard interface {
 
 // A Surrounder wraps the proxies of one config.
 type Surrounder struct {
-	// GuardName is the guard's handler module, which takes the proxy as "proxy".
+	// GuardName is the guard's handler module, which takes the proxy's fields as "proxy".
 	GuardName string
 	// NewGuard makes a guard for a proxy that is already provisioned.
 	NewGuard func(*reverseproxy.Handler) Guard
 
 	servers []*caddyhttp.Server
 	done    map[*caddyhttp.Route]bool // lists of routes, by their first
+	mapped  map[*caddyhttp.Server]map[string]bool
 }
 
 // Servers returns the servers that have a directive.
@@ -154,10 +155,11 @@ func (s *Surrounder) wrap(raw json.RawMessage) (json.RawMessage, error) {
 	}
 	switch string(handler["handler"]) {
 	case `"reverse_proxy"`:
+		delete(handler, "handler")
 		return json.Marshal(struct {
-			Handler string          `json:"handler"`
-			Proxy   json.RawMessage `json:"proxy"`
-		}{s.GuardName, raw})
+			Handler string `json:"handler"`
+			Proxy   object `json:"proxy"`
+		}{s.GuardName, handler})
 	case `"subroute"`:
 		err := edit(handler, "routes", func(routes []object) {
 			for _, route := range routes {
