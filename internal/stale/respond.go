@@ -70,10 +70,12 @@ func conditionsOf(r *http.Request) (conditions http.Header) {
 // was not sent on.
 func cacheStatus(o *attempt.Outcome, freshFor time.Duration) string {
 	way := "fwd=stale"
-	if o.Kind == attempt.Refused {
+	switch o.Kind {
+	case attempt.Refused:
 		way = "hit"
-	} else if o.Kind == attempt.Answered {
+	case attempt.Answered:
 		way += "; fwd-status=" + strconv.Itoa(o.Status)
+	default:
 	}
 	return "caddy; " + way + "; ttl=" + wholeSeconds(freshFor) + "; detail=stale-if-error"
 }
