@@ -158,7 +158,7 @@ func (n *soakNode) noteFootprint() {
 func (n *soakNode) wantFootprint() {
 	n.rest()
 	n.saveHeap("end")
-	most := soakFootprint{n.warmed.goroutines + 20, n.warmed.descriptors + 20, n.warmed.heapMiB + 12} // pools grow with the load
+	most := soakFootprint{n.warmed.goroutines + 20, n.warmed.descriptors + 20, n.warmed.heapMiB + 4} // pools grow with the load
 	var now soakFootprint
 	n.await("its footprint to shrink", func() string {
 		if now = n.footprint(); now.goroutines <= most.goroutines && now.descriptors <= most.descriptors && now.heapMiB <= most.heapMiB {

@@ -51,25 +51,29 @@ func TestSoak(t *testing.T) {
 	for _, route := range soakRoutes {
 		s.visit(s.nodes[0], "/"+route.name+"/") // leaves stale copies
 	}
-	warmUp := min(*soakTime/3, soakRound)
-	s.storm(warmUp)
-	s.calm()
+	// A long soak's warm-up has to fill what is bounded, above all the history of events.
+	warmUp := *soakTime / 3
+	s.rounds(warmUp)
 	for _, node := range s.nodes {
 		node.noteFootprint()
 	}
-	for left := *soakTime - warmUp; left > 0 && !t.Failed(); left -= soakRound {
-		s.storm(min(left, soakRound))
-		s.calm()
-		for _, node := range s.nodes {
-			t.Logf("%d requests; %s has %s", s.requests.Load(), node.name, node.footprint())
-		}
-	}
+	s.rounds(*soakTime - warmUp)
 	for _, node := range s.nodes {
 		node.wantFootprint()
 	}
 	s.wantSeen("answer", "broken answer", "client left", "socket echo", "gRPC echo", "reload", "failed reload", "admin call")
 	if !*soakBare {
 		s.wantSeen("refusal", "stale copy", "replay", "Redis restart")
+	}
+}
+
+func (s *soak) rounds(length time.Duration) {
+	for left := length; left > 0 && !s.t.Failed(); left -= soakRound {
+		s.storm(min(left, soakRound))
+		s.calm()
+		for _, node := range s.nodes {
+			s.t.Logf("%d requests; %s has %s", s.requests.Load(), node.name, node.footprint())
+		}
 	}
 }
 
