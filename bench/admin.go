@@ -9,7 +9,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/caddybreaker/caddy-breaker/bench/internal/report"
@@ -52,13 +51,13 @@ func adminCalls(r *rig.Rig, table *report.Table) error {
 	if err != nil {
 		return err
 	}
-	var quiet []float64
+	var quiet [][]float64
 	for range r.Rounds {
 		millis, err := c.bystanders()
 		if err != nil {
 			return err
 		}
-		quiet = append(quiet, millis...)
+		quiet = append(quiet, millis)
 	}
 	table.Add(trafficRow("Healthy requests, no admin call", quiet))
 
@@ -100,24 +99,15 @@ func startCrowd(r *rig.Rig) (crowd, error) {
 	if err != nil {
 		return crowd{}, err
 	}
-	c := crowd{caddy, &wire.Client{Addr: caddy.Addr, Timeout: patience}}
-	r.Cleanup(c.client.Close)
+	c := crowd{caddy, r.Client(caddy.Addr, patience)}
 	return c, c.openAll()
 }
 
 func (c crowd) openAll() error {
-	keys, errs := tenants(crowdSize), make([]error, callers)
-	var next atomic.Int64
-	var sending sync.WaitGroup
-	for caller := range callers {
-		sending.Go(func() {
-			for i := next.Add(1) - 1; i < crowdSize && errs[caller] == nil; i = next.Add(1) - 1 {
-				_, errs[caller] = c.client.Do(wire.Request("GET", "/down", 0, "X-Tenant: "+keys[i]))
-			}
-		})
-	}
-	sending.Wait()
-	return errors.Join(errs...)
+	keys := tenants(crowdSize)
+	return wire.Each(callers, crowdSize, func(i int) error {
+		return c.client.Expect(http.StatusServiceUnavailable, wire.Request("GET", "/down", 0, "X-Tenant: "+keys[i]))
+	})
 }
 
 func (c crowd) reading(path, want string) func() error {
@@ -146,7 +136,8 @@ func wantText(body []byte, want string) error {
 
 // measure times a call, and the healthy requests of the bystanderTime that it begins.
 func (c crowd) measure(call adminCall, table *report.Table) error {
-	var calls, requests []float64
+	var calls []float64
+	var requests [][]float64
 	for range call.rounds {
 		if err := call.prepare(); err != nil {
 			return err
@@ -163,10 +154,10 @@ func (c crowd) measure(call adminCall, table *report.Table) error {
 		if err := errors.Join(err, callErr); err != nil {
 			return err
 		}
-		requests = append(requests, latencies...)
+		requests = append(requests, latencies)
 	}
 
-	row := report.Row{Measure: call.measure, Ours: fmt.Sprintf("%.1f ms (slowest %.1f)", stats.Median(calls), slices.Max(calls))}
+	row := report.Row{Measure: call.measure, Ours: fmt.Sprintf("%s, slowest %.1f", report.Millis(calls), slices.Max(calls))}
 	if call.targetMillis > 0 {
 		row.Target = report.Check(fmt.Sprintf("< %g ms", call.targetMillis), stats.Median(calls) < call.targetMillis)
 	}
@@ -175,25 +166,19 @@ func (c crowd) measure(call adminCall, table *report.Table) error {
 	return nil
 }
 
-func trafficRow(measure string, millis []float64) report.Row {
+func trafficRow(measure string, rounds [][]float64) report.Row {
+	var p99s []float64
+	for _, millis := range rounds {
+		p99s = append(p99s, stats.Quantile(millis, 0.99))
+	}
+	slowest := slices.Max(slices.Concat(rounds...))
 	return report.Row{
 		Measure: measure,
-		Ours:    fmt.Sprintf("p99 %.1f ms (slowest %.1f)", stats.Quantile(millis, 0.99), slices.Max(millis)),
-		Target:  report.Check(fmt.Sprintf("all < %d ms", stallMillis), slices.Max(millis) < stallMillis),
+		Ours:    fmt.Sprintf("a round's p99 %s, slowest %.1f", report.Millis(p99s), slowest),
+		Target:  report.Check(fmt.Sprintf("all < %d ms", stallMillis), slowest < stallMillis),
 	}
 }
 
 func (c crowd) bystanders() ([]float64, error) {
-	request := wire.Request("GET", "/up", 0, "X-Tenant: healthy")
-	millis := make([]float64, int(bystanderRate*bystanderTime.Seconds()))
-	errs := make([]error, len(millis))
-	wire.OpenLoop(bystanderRate, bystanderTime, func(i int) {
-		start := time.Now()
-		status, err := c.client.Do(request)
-		if err == nil && status != http.StatusOK {
-			err = fmt.Errorf("a healthy key got %d", status)
-		}
-		millis[i], errs[i] = time.Since(start).Seconds()*1000, err
-	})
-	return millis, errors.Join(errs...)
+	return c.client.Latencies(bystanderRate, bystanderTime, wire.Request("GET", "/up", 0, "X-Tenant: healthy"))
 }

@@ -13,7 +13,6 @@ import (
 
 	"github.com/caddybreaker/caddy-breaker/bench/internal/report"
 	"github.com/caddybreaker/caddy-breaker/bench/internal/rig"
-	"github.com/caddybreaker/caddy-breaker/bench/internal/wire"
 )
 
 func init() {
@@ -24,7 +23,7 @@ func init() {
 type contender struct {
 	name   string
 	config string // a template in drill/, given the contender's lanes
-	start  func(r *rig.Rig, config string, addrs []string) error
+	start  starter
 	ours   bool
 	// Whether its config changes for faults of single services or replicas.
 	perService, perReplica bool
@@ -35,9 +34,9 @@ var contenders = []contender{
 	{name: "Ours", config: "ours.Caddyfile.tmpl", start: startCaddy, ours: true, perService: true, perReplica: true},
 	{name: "Ours, `key route` alone", config: "ours.Caddyfile.tmpl", start: startCaddy, ours: true},
 	{name: "Caddy", config: "caddy.Caddyfile.tmpl", start: startCaddy},
-	{name: "HAProxy", config: "haproxy.cfg.tmpl", start: startHAProxy},
-	{name: "HAProxy, stick table", config: "haproxy.cfg.tmpl", start: startHAProxy, perService: true},
-	{name: "Traefik", config: "traefik.yml.tmpl", start: startTraefik},
+	{name: "HAProxy", config: "haproxy.cfg.tmpl", start: (*rig.Rig).HAProxy},
+	{name: "HAProxy, stick table", config: "haproxy.cfg.tmpl", start: (*rig.Rig).HAProxy, perService: true},
+	{name: "Traefik", config: "traefik.yml.tmpl", start: (*rig.Rig).Traefik},
 }
 
 // Each round stretches every outage by one of these. They divide one second and two
@@ -65,7 +64,7 @@ func drill(r *rig.Rig, table *report.Table) error {
 	if longest := stall(); longest > stallLimit {
 		return fmt.Errorf("these figures are void: the machine was so busy that the upstreams stalled for %s", longest.Round(time.Millisecond))
 	}
-	return nil
+	return lanes.chart(table)
 }
 
 // setUp starts a contender with a listener and upstreams of its own for each
@@ -120,30 +119,8 @@ func (c contender) launch(r *rig.Rig, lanes []*lane) error {
 	for _, l := range lanes {
 		addrs = append(addrs, l.Listen)
 	}
-	if err := c.start(r, config.String(), addrs); err != nil {
-		return err
-	}
-	for _, addr := range addrs {
-		if err := awaitRoute(addr); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// awaitRoute waits for a good answer: Traefik listens before it has its routes.
-func awaitRoute(addr string) error {
-	client := wire.Client{Addr: addr, Timeout: patience}
-	defer client.Close()
-	for deadline := time.Now().Add(patience); ; time.Sleep(20 * time.Millisecond) {
-		status, err := client.Do(wire.Request("GET", "/service-0", 0))
-		if err != nil || status == http.StatusOK {
-			return err
-		}
-		if time.Now().After(deadline) {
-			return fmt.Errorf("it answers %d before any fault", status)
-		}
-	}
+	_, err = c.start.serving(r, config.String(), http.StatusOK, addrs...)
+	return err
 }
 
 // play runs each round of each fault through all contenders at the same moment, longest first.
@@ -200,23 +177,10 @@ func watchStalls() func() time.Duration {
 	return func() time.Duration { return <-result }
 }
 
-func startCaddy(r *rig.Rig, config string, addrs []string) error {
-	_, err := r.Caddy(rig.NoLog, config, addrs...)
-	return err
-}
-
-func startHAProxy(r *rig.Rig, config string, addrs []string) error {
-	binary, err := rig.Debian("haproxy")
-	if err == nil {
-		_, err = r.Start(rig.Server{Command: []string{binary, "-db", "-f", "haproxy.cfg"}, FileName: "haproxy.cfg", Config: config, Addrs: addrs})
+func startCaddy(r *rig.Rig, config string, addrs ...string) (*rig.Process, error) {
+	caddy, err := r.Caddy(rig.NoLog, config, addrs...)
+	if err != nil {
+		return nil, err
 	}
-	return err
-}
-
-func startTraefik(r *rig.Rig, config string, addrs []string) error {
-	binary, err := rig.CondaForge("traefik")
-	if err == nil {
-		_, err = r.Start(rig.Server{Command: []string{binary, "--configFile=traefik.yml"}, FileName: "traefik.yml", Config: config, Addrs: addrs})
-	}
-	return err
+	return caddy.Process, nil
 }

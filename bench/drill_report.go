@@ -84,14 +84,19 @@ func (d drillLanes) report(table *report.Table) {
 
 func (d drillLanes) breakdown(name string, from, to int) []string {
 	cells := []string{name}
-	rounds := float64(len(drillStretches))
 	for c := range contenders {
-		var dead, lost float64
-		for _, l := range slices.Concat(d[c][from:to]...) {
-			dead += float64(l.deadCalls.Load()) / rounds
-			lost += float64(l.lostRequests.Load()) / rounds
-		}
+		dead, lost := d.split(c, from, to)
 		cells = append(cells, fmt.Sprintf("%.0f (%.0f + %.0f)", dead+lost, dead, lost))
 	}
 	return cells
+}
+
+// split returns the two parts of a contender's mean harm over faults[from:to].
+func (d drillLanes) split(c, from, to int) (dead, lost float64) {
+	rounds := float64(len(drillStretches))
+	for _, l := range slices.Concat(d[c][from:to]...) {
+		dead += float64(l.deadCalls.Load()) / rounds
+		lost += float64(l.lostRequests.Load()) / rounds
+	}
+	return dead, lost
 }

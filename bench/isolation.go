@@ -1,7 +1,6 @@
 package main
 
 import (
-	"errors"
 	"fmt"
 	"net/http"
 	"strings"
@@ -69,10 +68,7 @@ func openShops(r *rig.Rig, checkoutTime time.Duration, sites ...string) ([]shop,
 		if err != nil {
 			return nil, err
 		}
-		s := shop{caddy, &wire.Client{Addr: caddy.Addr, Timeout: patience}, &wire.Client{Addr: caddy.Addr, Timeout: time.Minute}}
-		r.Cleanup(s.buyers.Close)
-		r.Cleanup(s.flood.Close)
-		shops = append(shops, s)
+		shops = append(shops, shop{caddy, r.Client(caddy.Addr, patience), r.Client(caddy.Addr, time.Minute)})
 	}
 	return shops, nil
 }
@@ -93,17 +89,8 @@ func (s shop) checkoutP99(flood float64) stats.Side {
 		var flooding sync.WaitGroup
 		flooding.Go(func() { s.floodReports(flood, duration) })
 		defer flooding.Wait()
-		latencies := make([]float64, int(checkoutRate*duration.Seconds()))
-		errs := make([]error, len(latencies))
-		wire.OpenLoop(checkoutRate, duration, func(i int) {
-			start := time.Now()
-			status, err := s.buyers.Do(request)
-			if err == nil && status != http.StatusOK {
-				err = fmt.Errorf("/checkout answered %d", status)
-			}
-			latencies[i], errs[i] = time.Since(start).Seconds()*1000, err
-		})
-		return stats.Quantile(latencies, 0.99), 1, errors.Join(errs...)
+		latencies, err := s.buyers.Latencies(checkoutRate, duration, request)
+		return stats.Quantile(latencies, 0.99), 1, err
 	}
 }
 

@@ -17,7 +17,10 @@ import (
 	"github.com/caddybreaker/caddy-breaker/bench/internal/rig"
 )
 
-const docsPage = "../docs/performance.md"
+const (
+	docsDir  = "../docs/"
+	docsPage = docsDir + "performance.md"
+)
 
 // A suite is one table. Each has a file of its own, whose init calls register.
 type suite struct {
@@ -41,7 +44,7 @@ func main() {
 	log.SetFlags(0)
 	var options rig.Options
 	list := flag.Bool("list", false, "list the benchmarks and stop")
-	write := flag.Bool("write", false, "put the table of each suite that ran whole into docs/performance.md")
+	write := flag.Bool("write", false, "put the table of each suite that ran whole into docs/performance.md, and its charts beside it")
 	flag.IntVar(&options.Rounds, "rounds", 15, "rounds of each side-by-side comparison")
 	flag.BoolVar(&options.Profile, "profile", false, "save CPU profiles in bin/")
 	flag.StringVar(&options.Caddy, "caddy", "", "absolute `path` of a Caddy to measure, in place of building one")
@@ -101,6 +104,11 @@ func (s suite) run(selected []benchmark, options rig.Options, write bool) error 
 	fmt.Printf("## %s\n\n%s\n", s.name, &table)
 	if failures != nil || !write || len(selected) < len(s.benchmarks) {
 		return failures
+	}
+	for name, image := range table.Images {
+		if err := os.WriteFile(docsDir+name, image, 0o644); err != nil {
+			return err
+		}
 	}
 	page, err := os.ReadFile(docsPage)
 	if err != nil {

@@ -2,7 +2,6 @@ package main
 
 import (
 	"net/http"
-	"strings"
 
 	"github.com/caddybreaker/caddy-breaker/bench/internal/report"
 	"github.com/caddybreaker/caddy-breaker/bench/internal/rig"
@@ -35,8 +34,12 @@ func init() {
 			measure: "Healthy GETs of 1 KiB, default settings", target: report.AtLeast(0.97),
 			ours: guarded, peer: bare, traffic: get, answer: small,
 		}.run},
+		{"browser", throughput{
+			measure: "The same with a browser's headers", target: report.AtLeast(0.97),
+			ours: guarded, peer: bare, traffic: repeat(wire.Request("GET", "/items/42", 0, browserHeaders...)), answer: small,
+		}.run},
 		{"h2", throughput{
-			measure: "The same from an HTTP/2 client", target: report.AtLeast(0.97),
+			measure: "Healthy GETs of 1 KiB from an HTTP/2 client", target: report.AtLeast(0.97),
 			ours: guarded, peer: bare, traffic: getOverH2("/items/42"), answer: small,
 		}.run},
 		{"large", throughput{
@@ -67,11 +70,54 @@ func init() {
 			measure: "Refusals", target: report.AtLeast(0.9), refused: true,
 			ours: tripped, peer: site{"`respond 503`", "respond 503"}, traffic: get, answer: down,
 		}.run},
-		{"refusal-with-body", throughput{
+		{"refusal-same-bytes", throughput{
 			measure: "Refusals", refused: true,
-			ours: tripped, peer: site{"`respond 503` with a 140-byte body", "respond " + strings.Repeat("x", 140) + " 503"}, traffic: get, answer: down,
+			ours: tripped, peer: site{"`header` and `respond` with the same answer", cannedRefusal}, traffic: get, answer: down,
+		}.run},
+		{"haproxy-healthy", throughput{
+			measure: "Healthy GETs of 1 KiB, default settings",
+			ours:    guarded, peer: site{name: "HAProxy"}, rival: haproxy, traffic: get, answer: small,
+		}.run},
+		{"haproxy-refusal", throughput{
+			measure: "Refusals", refused: true,
+			ours: tripped, peer: site{name: "HAProxy"}, rival: haproxy, traffic: get, answer: down,
+		}.run},
+		{"traefik-healthy", throughput{
+			measure: "Healthy GETs of 1 KiB, default settings",
+			ours:    guarded, peer: site{name: "Traefik"}, rival: traefik, traffic: get, answer: small,
+		}.run},
+		{"traefik-refusal", throughput{
+			measure: "Refusals", refused: true,
+			ours: tripped, peer: site{name: "Traefik"}, rival: traefik, traffic: get, answer: down,
 		}.run},
 	}})
+}
+
+// cannedRefusal sends what an open circuit does, with Caddy's own directives.
+const cannedRefusal = `header {
+	Cache-Control no-store
+	Content-Type application/problem+json
+	Proxy-Status "caddy; error=destination_unavailable"
+	Retry-After 3600
+}
+respond <<JSON
+{"type":"about:blank","title":"Service Unavailable","status":503,"detail":"The service is temporarily unavailable. Try again later."}
+
+JSON 503`
+
+// browserHeaders make fifteen with the four that every request has.
+var browserHeaders = []string{
+	"Accept-Language: en-GB,en;q=0.9,de;q=0.8",
+	"Cookie: session=4f9c2d7e1b8a4c03a6d5e9f0b1c27384; theme=dark; consent=v2.analytics.ads; visitor=1.2.1834920471.1767225600",
+	"Priority: u=1, i",
+	"Referer: https://shop.example/items?page=2&sort=price",
+	`Sec-Ch-Ua: "Chromium";v="140", "Not=A?Brand";v="24"`,
+	"Sec-Ch-Ua-Mobile: ?0",
+	`Sec-Ch-Ua-Platform: "Linux"`,
+	"Sec-Fetch-Dest: empty",
+	"Sec-Fetch-Mode: cors",
+	"Sec-Fetch-Site: same-origin",
+	"X-Requested-With: XMLHttpRequest",
 }
 
 func tenantRequests() (requests [][]byte) {

@@ -32,6 +32,7 @@ type throughput struct {
 	target  report.Target
 	ours    string
 	peer    site
+	rival   *rival // if set, it runs in place of the peer's directives
 	traffic traffic
 	globals string // further global options, for both sides
 	answer  []byte // the upstream's
@@ -59,7 +60,7 @@ func (t throughput) run(r *rig.Rig, table *report.Table) error {
 	if err != nil {
 		return err
 	}
-	peer, err := t.start(r, "peer", t.peer.directives, upstream)
+	peer, err := t.startPeer(r, upstream)
 	if err != nil {
 		return err
 	}
@@ -81,18 +82,44 @@ func (t throughput) run(r *rig.Rig, table *report.Table) error {
 	return nil
 }
 
-// start runs one side's Caddy and warms it up, which also trips it if the upstream is down.
+// status is what every request should get.
+func (t throughput) status() int {
+	if t.refused {
+		return http.StatusServiceUnavailable
+	}
+	return http.StatusOK
+}
+
+func (t throughput) startPeer(r *rig.Rig, upstream string) (stats.Side, error) {
+	if t.rival == nil {
+		return t.start(r, "peer", t.peer.directives, upstream)
+	}
+	process, addr, err := t.rival.launch(r, upstream, t.status())
+	if err != nil {
+		return nil, err
+	}
+	return turns(process, t.load(r, "peer", addr))
+}
+
+// start runs one side's Caddy.
 func (t throughput) start(r *rig.Rig, side, directives, upstream string) (stats.Side, error) {
 	caddy, err := r.Site(strings.ReplaceAll(directives, "UPSTREAM", upstream), t.globals)
 	if err != nil {
 		return nil, err
 	}
-	want := http.StatusOK
-	if t.refused {
-		want = http.StatusServiceUnavailable
+	load := t.load(r, side, caddy.Addr)
+	if err := r.ProfileCaddy(caddy, side, load.warm); err != nil {
+		return nil, err
 	}
-	send := t.traffic(r, caddy.Addr)
-	load := func(duration time.Duration) (int, error) {
+	return turns(caddy.Process, load)
+}
+
+// A load sends requests for a while, and counts them.
+type load func(time.Duration) (int, error)
+
+func (t throughput) load(r *rig.Rig, side, addr string) load {
+	send, want := t.traffic(r, addr), t.status()
+	return func(duration time.Duration) (int, error) {
 		return wire.ClosedLoop(callers, duration, func() error {
 			status, err := send()
 			if err == nil && status != want {
@@ -101,22 +128,27 @@ func (t throughput) start(r *rig.Rig, side, directives, upstream string) (stats.
 			return err
 		})
 	}
-	warm := func() error {
-		_, err := load(200 * time.Millisecond)
-		return err
-	}
-	if err := errors.Join(warm(), r.ProfileCaddy(caddy, side, warm)); err != nil {
+}
+
+// warm also trips a proxy whose upstream is down.
+func (l load) warm() error {
+	_, err := l(200 * time.Millisecond)
+	return err
+}
+
+// turns are timed by the proxy's own CPU clock, read from the end of one turn to
+// the end of the next. So a collection that outlasts a turn is charged to its
+// owner, and a load generator that can't keep up doesn't level the two sides.
+func turns(proxy *rig.Process, load load) (stats.Side, error) {
+	if err := load.warm(); err != nil {
 		return nil, err
 	}
-	// Turns are timed by Caddy's own CPU clock, read from the end of one turn to
-	// the end of the next. So a collection that outlasts a turn is charged to its
-	// owner, and a load generator that can't keep up doesn't level the two sides.
-	used, err := caddy.CPUTime()
+	used, err := proxy.CPUTime()
 	return func() (float64, float64, error) {
 		requests, loadErr := load(turnLength)
 		before := used
 		var clockErr error
-		used, clockErr = caddy.CPUTime()
+		used, clockErr = proxy.CPUTime()
 		return float64(requests), (used - before).Seconds(), errors.Join(loadErr, clockErr)
 	}, err
 }
@@ -124,8 +156,7 @@ func (t throughput) start(r *rig.Rig, side, directives, upstream string) (stats.
 // repeat sends the requests in turn over HTTP/1.1.
 func repeat(requests ...[]byte) traffic {
 	return func(r *rig.Rig, addr string) func() (int, error) {
-		client := &wire.Client{Addr: addr, Timeout: patience}
-		r.Cleanup(client.Close)
+		client := r.Client(addr, patience)
 		var sent atomic.Int64
 		return func() (int, error) { return client.Do(requests[int(sent.Add(1))%len(requests)]) }
 	}

@@ -1,6 +1,6 @@
 //go:build ignore
 
-// This is the program that xcaddy generates. The benchmarks build it in the
+// Command caddy is the program that xcaddy generates. The benchmarks build it in the
 // root module, so that they measure the dependency versions that users get.
 package main
 

@@ -16,6 +16,12 @@ type Row struct {
 	Target     Target
 }
 
+// Millis writes the median of times, in milliseconds, with their quartiles.
+func Millis(times []float64) string {
+	s := stats.Quartiles(times)
+	return fmt.Sprintf("%.1f ms (%.1f–%.1f)", s.Mid, s.Low, s.High)
+}
+
 // A Target judges a row's ratio. The zero Target marks a row given for information.
 type Target struct {
 	text string
@@ -63,6 +69,8 @@ func (r Row) cells() []string {
 type Table struct {
 	rows  [][]string
 	notes []string
+	// Images are files that go beside the page, by name.
+	Images map[string][]byte
 }
 
 // Add appends a row.

@@ -43,7 +43,7 @@ func (r *Rig) Pin() error {
 		return errors.New("this benchmark needs two cores")
 	}
 	// The first and the last are the least likely to be two threads of one core.
-	r.proxyCPU = strconv.Itoa(cpus[len(cpus)-1])
+	r.launcher = append(r.launcher, "taskset", "-c", strconv.Itoa(cpus[len(cpus)-1]))
 	procs := runtime.GOMAXPROCS(1)
 	r.Cleanup(func() {
 		_ = moveThreads(&allowed)

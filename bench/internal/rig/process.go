@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"syscall"
 	"time"
 
@@ -38,10 +39,7 @@ func (r *Rig) Start(s Server) (*Process, error) {
 		return nil, err
 	}
 	defer output.Close()
-	command := s.Command
-	if r.proxyCPU != "" {
-		command = append([]string{"taskset", "-c", r.proxyCPU}, command...)
-	}
+	command := slices.Concat(r.launcher, s.Command)
 	cmd := exec.Command(command[0], command[1:]...)
 	cmd.Dir, cmd.Stdout, cmd.Stderr = home, output, output
 	cmd.Env = append(os.Environ(), "XDG_DATA_HOME="+home, "XDG_CONFIG_HOME="+home)

@@ -30,14 +30,33 @@ var buildCaddy = sync.OnceValues(func() (string, error) {
 		"-tags=nobadger,nomysql,nopgx", "-o", binary, "bench/caddy/main.go")
 })
 
+// HAProxy starts HAProxy on a config, and waits for addrs.
+func (r *Rig) HAProxy(config string, addrs ...string) (*Process, error) {
+	binary, err := Debian("haproxy")
+	if err != nil {
+		return nil, err
+	}
+	return r.Start(Server{Command: []string{binary, "-db", "-f", "haproxy.cfg"}, FileName: "haproxy.cfg", Config: config, Addrs: addrs})
+}
+
+// Traefik starts Traefik on a config, which it finds as traefik.yml, and waits for addrs.
+// It listens before it has its routes.
+func (r *Rig) Traefik(config string, addrs ...string) (*Process, error) {
+	binary, err := condaForge("traefik")
+	if err != nil {
+		return nil, err
+	}
+	return r.Start(Server{Command: []string{binary, "--configFile=traefik.yml"}, FileName: "traefik.yml", Config: config, Addrs: addrs})
+}
+
 // Debian finds a program, or installs the Debian package of that name.
 func Debian(name string) (string, error) {
 	return findOrInstall(name, "/usr/sbin", "sh", "-c", `apt-get update -qq && apt-get install -qq -y "$0"`, name)
 }
 
-// CondaForge finds a program, or installs the conda-forge package of that name
+// condaForge finds a program, or installs the conda-forge package of that name
 // in the user's cache directory.
-func CondaForge(name string) (string, error) {
+func condaForge(name string) (string, error) {
 	cache, err := os.UserCacheDir()
 	if err != nil {
 		return "", err

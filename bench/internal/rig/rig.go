@@ -10,6 +10,7 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/caddybreaker/caddy-breaker/bench/internal/wire"
 )
@@ -26,7 +27,7 @@ type Rig struct {
 	Options
 	name     string
 	dir      string
-	proxyCPU string // set by Pin
+	launcher []string // commands that a server is started through; set by Pin and Cap
 	cleanups []func()
 }
 
@@ -48,6 +49,13 @@ func With(name string, options Options, run func(*Rig) error) error {
 
 // Cleanup runs f when the benchmark ends, last in first out.
 func (r *Rig) Cleanup(f func()) { r.cleanups = append(r.cleanups, f) }
+
+// Client returns a client whose connections end with the benchmark.
+func (r *Rig) Client(addr string, timeout time.Duration) *wire.Client {
+	client := &wire.Client{Addr: addr, Timeout: timeout}
+	r.Cleanup(client.Close)
+	return client
+}
 
 // Upstream serves answer until the benchmark ends, and returns its address.
 func (r *Rig) Upstream(answer wire.Handler) (string, error) {

@@ -26,6 +26,11 @@ func Median(values []float64) float64 { return Quantile(values, 0.5) }
 // A Spread is a figure with the range in which it moved from round to round.
 type Spread struct{ Mid, Low, High float64 }
 
+// Quartiles returns the median of values, between their quartiles.
+func Quartiles(values []float64) Spread {
+	return Spread{Mid: Median(values), Low: Quantile(values, 0.25), High: Quantile(values, 0.75)}
+}
+
 // Ratio divides a by b round by round, which cancels the machine's drift, and
 // returns the median with the quartiles.
 func Ratio(a, b []float64) Spread {
@@ -33,7 +38,7 @@ func Ratio(a, b []float64) Spread {
 	for i := range a {
 		ratios[i] = a[i] / b[i]
 	}
-	return Spread{Mid: Median(ratios), Low: Quantile(ratios, 0.25), High: Quantile(ratios, 0.75)}
+	return Quartiles(ratios)
 }
 
 // A Side works for a short while and says how much it did in how many seconds.

@@ -2,10 +2,11 @@ package wire
 
 import (
 	"bufio"
+	"bytes"
+	"fmt"
 	"net"
 	"strconv"
 	"sync"
-	"sync/atomic"
 	"time"
 )
 
@@ -40,6 +41,16 @@ func (c *Client) Do(request []byte) (status int, err error) {
 	defer c.mu.Unlock()
 	c.idle = append(c.idle, cn)
 	return status, nil
+}
+
+// Expect is Do for a request that must get the wanted status.
+func (c *Client) Expect(want int, request []byte) error {
+	status, err := c.Do(request)
+	if err == nil && status != want {
+		line, _, _ := bytes.Cut(request, []byte(" HTTP/"))
+		return fmt.Errorf("%s got %d, not %d", line, status, want)
+	}
+	return err
 }
 
 func (c *Client) take() (*connection, error) {
@@ -79,40 +90,4 @@ func (c *Client) Close() {
 		_ = cn.conn.Close()
 	}
 	c.idle = nil
-}
-
-// ClosedLoop has each of several callers call send again as soon as it returns,
-// for the duration or until it fails. It returns the number of calls.
-func ClosedLoop(callers int, duration time.Duration, send func() error) (int, error) {
-	var calls atomic.Int64
-	var wg sync.WaitGroup
-	errs := make([]error, callers)
-	end := time.Now().Add(duration)
-	for i := range callers {
-		wg.Go(func() {
-			for errs[i] == nil && time.Now().Before(end) {
-				errs[i] = send()
-				calls.Add(1)
-			}
-		})
-	}
-	wg.Wait()
-	for _, err := range errs {
-		if err != nil {
-			return 0, err
-		}
-	}
-	return int(calls.Load()), nil
-}
-
-// OpenLoop calls send at an even rate per second, each call on a goroutine of
-// its own however slow the earlier ones are, and waits for them all.
-func OpenLoop(rate float64, duration time.Duration, send func(i int)) {
-	var wg sync.WaitGroup
-	start := time.Now()
-	for i := range int(rate * duration.Seconds()) {
-		time.Sleep(time.Until(start.Add(time.Duration(float64(i) / rate * float64(time.Second)))))
-		wg.Go(func() { send(i) })
-	}
-	wg.Wait()
 }

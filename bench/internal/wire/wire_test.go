@@ -49,3 +49,15 @@ func TestOpenLoopDoesNotWaitForAnswers(t *testing.T) {
 		}
 	})
 }
+
+func TestEachCallsOnceForEveryNumber(t *testing.T) {
+	var calls [100]atomic.Int32
+	if err := Each(7, len(calls), func(i int) error { calls[i].Add(1); return nil }); err != nil {
+		t.Fatal(err)
+	}
+	for i := range calls {
+		if n := calls[i].Load(); n != 1 {
+			t.Errorf("%d calls for %d", n, i)
+		}
+	}
+}
