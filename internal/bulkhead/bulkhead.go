@@ -11,8 +11,8 @@ import (
 	"github.com/caddybreaker/caddy-breaker/internal/refusal"
 )
 
-// Full is the reason of this layer's refusals.
-var Full = refusal.NewReason("bulkhead_full", http.StatusServiceUnavailable, "connection_limit_reached",
+// full is the reason of this layer's refusals.
+var full = refusal.NewReason("bulkhead_full", http.StatusServiceUnavailable, "connection_limit_reached",
 	"The service is too busy. Try again later.")
 
 // Settings are one directive's rules for its bulkhead.
@@ -38,7 +38,7 @@ func (s *State) Refused() uint64 { return s.refused.Load() }
 // Layer puts a bulkhead around next. keyOf gives a request's circuit.
 func Layer(settings Settings, state *State, keyOf func(*http.Request) string, next attempt.Handler) attempt.Handler {
 	if settings.Shadow {
-		settings.Policy.Queue = 0
+		settings.Policy.Queue, settings.Policy.NoPause = 0, true
 	}
 	return &layer{settings, state, keyOf, next}
 }
@@ -56,7 +56,7 @@ func (l *layer) Serve(x *attempt.Exchange) *attempt.Outcome {
 	case errors.Is(err, limiter.ErrFull) || errors.Is(err, limiter.ErrWaitedTooLong):
 		l.state.refused.Add(1)
 		if !l.Shadow {
-			return attempt.Refuse(Full, 0)
+			return attempt.Refuse(full, 0)
 		}
 		return l.next.Serve(x)
 	case err != nil && !l.Shadow:

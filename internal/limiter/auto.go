@@ -1,8 +1,6 @@
 package limiter
 
-import (
-	"time"
-)
+import "time"
 
 // A limit is lifted once it has blocked nobody for liftAfter and for
 // liftLatencies times the upstream's latency.
@@ -11,23 +9,35 @@ const (
 	liftLatencies = 5
 )
 
-// auto finds the limit of one key. It sets none until its detector sees an
-// overload; its search then moves the limit until nobody runs into it any more.
-// Times count from the Pool's creation.
+// auto finds the limit of one key. It sets none until it sees an overload, a
+// sudden one by its jam and any other by its detector. Its search then moves the
+// limit until nobody runs into it any more. Times count from the Pool's creation.
 type auto struct {
 	window      window
 	detector    detector
+	jam         jam
 	search      search
 	limiting    bool
 	lastBlocked time.Duration
 }
 
+// newAuto returns an auto that has seen nothing.
+func newAuto(now time.Duration) *auto {
+	return &auto{window: window{start: now}, jam: jam{pile: window{start: now}}}
+}
+
 // advance must precede every change to the number of pending requests.
 func (a *auto) advance(now time.Duration, pending int) {
 	a.window.extend(now, pending)
-	if a.limiting && pending < a.search.limit && a.lapsed(now) {
-		a.limiting = false
-		a.detector = detector{usualTimeouts: a.search.usualTimeouts}
+	switch {
+	case a.limiting && pending < a.search.limit && a.lapsed(now):
+		usualTimeouts := a.search.usualTimeouts
+		*a = *newAuto(now)
+		a.detector.usualTimeouts = usualTimeouts
+	case a.jam.due(now, pending):
+		if a.jam.resume(now, pending, &a.detector.calm) {
+			a.engage(now, &a.jam.pile)
+		}
 		a.window = window{start: now}
 	}
 }
@@ -38,6 +48,14 @@ func (a *auto) lapsed(now time.Duration) bool {
 	return quiet >= liftAfter && quiet.Seconds() >= liftLatencies*a.search.latency
 }
 
+// pauseFor returns the pause that a new request should wait for, or nil.
+func (a *auto) pauseFor(now time.Duration, pending int) *pause {
+	if a.limiting {
+		return nil
+	}
+	return a.jam.arrive(now, pending, &a.detector.calm)
+}
+
 func (a *auto) arrive(now time.Duration, blocked bool) {
 	a.window.arrivals++
 	if blocked {
@@ -46,34 +64,31 @@ func (a *auto) arrive(now time.Duration, blocked bool) {
 	}
 }
 
-func (a *auto) engage(now time.Duration) {
+func (a *auto) engage(now time.Duration, evidence *window) {
 	a.limiting, a.lastBlocked = true, now
-	a.search = newSearch(&a.detector, &a.window, now)
+	a.search = newSearch(&a.detector, evidence, now)
 }
 
 // observe takes one result; pending no longer includes its request.
 func (a *auto) observe(now time.Duration, s sample, pending int) {
-	if s.result == Failed {
-		return
-	}
-	w := &a.window
-	if a.limiting && a.search.warming > 0 {
-		a.search.settle(now-s.latency, pending)
-		*w = window{start: now}
-		return
-	}
-	w.add(s)
 	switch {
-	case a.limiting && a.search.measured(w):
-		a.search.move(w, now)
-	case !a.limiting && a.detector.collapsing(now, s, pending):
-		a.engage(now)
-	case !a.limiting && a.detector.measured(w):
-		if a.detector.overloaded(w, pending) {
-			a.engage(now)
-		}
+	case s.result == Failed:
+	case a.limiting:
+		a.search.observe(&a.window, now, s, pending)
 	default:
-		return
+		a.watch(now, s, pending)
 	}
-	*w = window{start: now}
+}
+
+func (a *auto) watch(now time.Duration, s sample, pending int) {
+	w := &a.window
+	a.jam.observe(now, s)
+	w.add(s)
+	// A pause shrinks the backlog, which the detector would take for calm.
+	if a.jam.pause == nil && a.detector.measured(w) {
+		if a.detector.overloaded(w, pending) {
+			a.engage(now, w)
+		}
+		*w = window{start: now}
+	}
 }

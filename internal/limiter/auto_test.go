@@ -41,16 +41,19 @@ func (s scenario) last(policy Policy) tally { return s.run(policy)[len(s.phases)
 func (s scenario) byHand(limit int) float64 {
 	warmUp := s.phases[len(s.phases)-1]
 	measured := warmUp
-	warmUp.length, measured.length = min(s.deadline, 25), 4000/(measured.load*float64(s.capacity))
+	warmUp.length, measured.length = min(s.deadline, 25), 2000/(measured.load*float64(s.capacity))
 	s.phases = []phase{warmUp, measured}
 	s.streams = 0 // they would fill any fixed limit
 	return s.last(Policy{Limit: limit}).goodShare()
 }
 
-// expectNearBest compares Auto's last phase with several fixed limits.
-func (s scenario) expectNearBest(t *testing.T, auto tally, ratio float64) {
+// bestByHand is byHand for the best of several limits.
+func (s scenario) bestByHand() float64 {
+	return max(s.byHand(s.capacity), s.byHand(2*s.capacity), s.byHand(5*s.capacity))
+}
+
+func expectNear(t *testing.T, auto tally, ratio, best float64) {
 	t.Helper()
-	best := max(s.byHand(s.capacity), s.byHand(2*s.capacity), s.byHand(5*s.capacity))
 	if auto.goodShare() < ratio*best {
 		t.Errorf("answered %.3f in time, want %g of the best fixed limit's %.3f", auto.goodShare(), ratio, best)
 	}
@@ -69,31 +72,30 @@ func TestAutoUnderOverload(t *testing.T) {
 		"with streams":         {upstream: workerPool, work: steady, streams: 0.1},
 	}
 	for name, s := range upstreams {
-		for start, quiet := range map[string]float64{"after quiet": 50, "from the start": 0} {
-			s.phases = []phase{{length: quiet, load: 0.5}, {length: 200, load: 3}, {length: 300, load: 3}}
-			atEachSize(t, name+"/"+start, s, func(t *testing.T, s scenario) {
+		s.phases = []phase{{length: 50, load: 0.5}, {length: 200, load: 3}, {length: 300, load: 3}}
+		atEachSize(t, name, s, func(t *testing.T, s scenario) {
+			none, best, ratio := s.byHand(math.MaxInt), s.bestByHand(), 0.8
+			if name == "mixed worker pool" && s.capacity < 10 {
+				ratio = 0.7 // a known weakness: few and uneven answers force large steps
+			}
+			for _, s.phases = range [][]phase{s.phases, s.phases[1:]} { // after a quiet time, and from the start
 				auto := s.run(Policy{Auto: true})
-				withOnset := tally{sent: auto[1].sent + auto[2].sent, good: auto[1].good + auto[2].good}.goodShare()
-				if none := s.byHand(math.MaxInt); withOnset < 2*none {
-					t.Errorf("answered %.3f in time, want twice the %.3f of no limit", withOnset, none)
+				onset, later := auto[len(auto)-2], auto[len(auto)-1]
+				if all := (tally{sent: onset.sent + later.sent, good: onset.good + later.good}).goodShare(); all < 2*none {
+					t.Errorf("answered %.3f in time, want twice the %.3f of no limit", all, none)
 				}
-				ratio := 0.8
-				if name == "mixed worker pool" && s.capacity < 10 {
-					ratio = 0.7 // a known weakness: few and uneven answers force large steps
-				}
-				s.expectNearBest(t, auto[2], ratio)
-			})
-		}
+				expectNear(t, later, ratio, best)
+			}
+		})
 	}
 }
 
 // What this upstream is given before the limit comes, it is busy with for long after.
 func TestAutoCatchesACollapseEarly(t *testing.T) {
-	s := scenario{
-		upstream: degrading, capacity: 16, latency: 10 * time.Millisecond, work: logNormal(0.05),
-		deadline: 50, stubborn: true, phases: []phase{{length: 50, load: 0.5}, {length: 600, load: 3}, {length: 300, load: 3}},
-	}
-	s.expectNearBest(t, s.last(Policy{Auto: true}), 0.8)
+	s := scenario{upstream: degrading, work: logNormal(0.3), stubborn: true, phases: []phase{{length: 50, load: 0.5}, {length: 600, load: 3}}}
+	atEachSize(t, "with its onset", s, func(t *testing.T, s scenario) {
+		expectNear(t, s.last(Policy{Auto: true}), 0.8, s.bestByHand())
+	})
 }
 
 func TestAutoLeavesAHealthyUpstreamAlone(t *testing.T) {
@@ -128,6 +130,9 @@ func TestAutoLeavesAHealthyUpstreamAlone(t *testing.T) {
 				if got.refusedShare() >= 0.001 {
 					t.Errorf("phase %d: refused %d of %d", i, got.refused, got.sent)
 				}
+				if pause := got.paused / float64(got.sent); pause > max(1, s.phases[i].slowdown)/2 {
+					t.Errorf("phase %d: the mean pause was %.2f, over half a latency", i, pause)
+				}
 			}
 		})
 	}
@@ -151,12 +156,23 @@ func TestAutoRecovers(t *testing.T) {
 	}
 }
 
+func TestAutoRecoversQuicklyFromALongHang(t *testing.T) {
+	s := scenario{upstream: sharing(1), work: varied, phases: []phase{
+		{length: 50, load: 0.6}, {length: 150, load: 0.6, slowdown: 1e6}, {length: 80, load: 0.6},
+	}}
+	atEachSize(t, "sharing", s, func(t *testing.T, s scenario) {
+		if got := s.last(Policy{Auto: true}).goodShare(); got < 0.6 {
+			t.Errorf("answered %.2f of the requests in the 80 latencies after it", got)
+		}
+	})
+}
+
 // Clients that never time out leave latency as the only signal.
 func TestAutoDoesNotDriftUpward(t *testing.T) {
 	for name, upstream := range map[string]model{"worker pool": workerPool, "sharing": sharing(1)} {
 		s := scenario{upstream: upstream, work: varied, deadline: 200}
 		for range 5 {
-			s.phases = append(s.phases, phase{length: 500, load: 2})
+			s.phases = append(s.phases, phase{length: 300, load: 2})
 		}
 		atEachSize(t, name, s, func(t *testing.T, s scenario) {
 			for i, got := range s.run(Policy{Auto: true})[1:] {
@@ -175,7 +191,7 @@ func TestAutoFollowsTheBaseLatencyDuringOverload(t *testing.T) {
 			{length: 300 * slowdown, load: 3 / slowdown, slowdown: slowdown},
 		}}
 		atEachSize(t, fmt.Sprint(slowdown), s, func(t *testing.T, s scenario) {
-			s.expectNearBest(t, s.last(Policy{Auto: true}), 0.8)
+			expectNear(t, s.last(Policy{Auto: true}), 0.8, s.bestByHand())
 		})
 	}
 }

@@ -20,11 +20,6 @@ const (
 	backlogShare   = 0.1
 	harmlessDelay  = 50 * time.Millisecond // a pause this short is never worth a refusal
 
-	// A collapse is throughput under this share of its peak; see collapsing.
-	collapseShare   = 0.6
-	collapsePending = 40 // fewer may pile up by chance
-	collapseDelay   = 15 * time.Millisecond
-
 	timeoutsToLimit = 0.25
 )
 
@@ -35,9 +30,8 @@ const (
 // is asked. An overloaded one falls behind, and its latency keeps rising while
 // its throughput doesn't.
 type detector struct {
-	calm    window // the last window before the backlog began to grow
-	mark    window // what the next strike is measured from
-	slowRun window // the samples since the last one that was as quick as in calm
+	calm calm
+	mark window // what the next strike is measured from
 
 	markPending int
 	arrivals    int // since mark
@@ -50,7 +44,7 @@ type detector struct {
 
 // measured reports whether the window is ready for overloaded.
 func (d *detector) measured(w *window) bool {
-	enough := w.samples >= watchSamples || d.calm.samples == 0 && w.samples >= fewSamples
+	enough := w.samples >= watchSamples || !d.calm.known() && w.samples >= fewSamples
 	return enough && w.length >= watchTime && w.length.Seconds() >= w.typicalLatency()/2
 }
 
@@ -58,8 +52,8 @@ func (d *detector) measured(w *window) bool {
 func (d *detector) overloaded(w *window, pending int) bool {
 	d.arrivals += w.arrivals
 	d.peak = max(d.peak, w.throughput())
-	if d.calm.samples == 0 {
-		d.calm = *w
+	if !d.calm.known() {
+		d.calm.learn(w)
 		d.setMark(w, pending)
 	}
 	if w.drowning(min(1, timeoutsToLimit+1.5*d.usualTimeouts)) {
@@ -70,7 +64,8 @@ func (d *detector) overloaded(w *window, pending int) bool {
 	}
 	switch {
 	case float64(pending-d.markPending) <= backlogShare*float64(d.arrivals):
-		d.calm, d.strikes, d.peak = *w, 0, w.throughput()
+		d.calm.learn(w)
+		d.strikes, d.peak = 0, w.throughput()
 	case w.logLatency()-d.mark.logLatency() < max(math.Log(latencyRise), 2*math.Hypot(w.noise(), d.mark.noise())):
 		return false // the mark stays, so that a slow rise adds up
 	case w.throughput() > throughputRise*d.mark.throughput():
@@ -79,41 +74,15 @@ func (d *detector) overloaded(w *window, pending int) bool {
 		d.strikes++
 	}
 	d.setMark(w, pending)
-	return d.strikes >= strikesToLimit && w.typicalLatency()-d.calm.typicalLatency() >= harmlessDelay.Seconds()
+	return d.strikes >= strikesToLimit && w.typicalLatency()-d.calm.typical >= harmlessDelay.Seconds()
 }
 
 func (d *detector) setMark(w *window, pending int) {
 	d.mark, d.markPending, d.arrivals = *w, pending, 0
 }
 
-// collapsing takes every sample, to catch an upstream that gets less done the
-// more it is given: its answers grow too rare to wait for three strikes.
-// A jump in base latency also stalls the answers, but there the requests that
-// came later are no slower, and no more of them come than before.
-func (d *detector) collapsing(now time.Duration, s sample, pending int) bool {
-	run := &d.slowRun
-	if d.calm.samples == 0 || s.latency.Seconds() <= 1.25*d.calm.typicalLatency() {
-		*run = window{start: now}
-		return false
-	}
-	if float64(s.depth) <= 1.5*d.calm.meanDepth()+1 {
-		return false // a straggler from before
-	}
-	run.extend(now, pending)
-	run.add(s)
-	calm := d.calm.meanLatency()
-	piledUp := pending >= collapsePending && float64(pending) >= 3*run.meanDepth()
-	if run.samples < 4 || !piledUp || run.meanLatency() < max(2*calm, calm+collapseDelay.Seconds()) {
-		return false
-	}
-	if surge := float64(pending) >= 2.5*d.calm.arrivalRate()*run.length.Seconds(); surge {
-		return run.throughput() < d.peak && run.slowsWithDepth(1.5)
-	}
-	return run.samples >= fewSamples && run.throughput() < collapseShare*d.peak && run.slowsWithDepth(4)
-}
-
 // firstLimit is, by Little's law, the concurrency that gives the best
 // throughput seen at the latency from before the overload.
 func (d *detector) firstLimit() int {
-	return int(math.Ceil(d.peak * d.calm.meanLatency()))
+	return int(math.Ceil(d.peak * d.calm.latency))
 }

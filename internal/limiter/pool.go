@@ -8,6 +8,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -25,20 +26,22 @@ type Policy struct {
 	Auto    bool          // find the limit from what Slot.Observe reports
 	Queue   int           // requests per key that may wait for a slot
 	MaxWait time.Duration // how long each may wait
+	NoPause bool          // Auto never delays a request, and so sees an overload later
 	MaxKeys int           // idle keys for which Auto keeps what it has learned
 }
 
 // Stats is a Pool's state at one moment.
 type Stats struct {
 	InFlight int // slots held, under all keys
-	Queued   int // requests waiting, under all keys
+	Queued   int // requests queued or paused, under all keys
 	Limit    int // of key ""; 0 while it has none
 }
 
 // Pool holds the counts and no configuration, so it can outlive a reload.
 // A key takes memory only while it has requests, or a limit that Auto found.
 type Pool struct {
-	now func() time.Duration // since the Pool was made
+	now    func() time.Duration // since the Pool was made
+	paused atomic.Int64
 
 	mu       sync.Mutex
 	own      gate // key "", which needs no lookup and no allocation
@@ -51,6 +54,8 @@ type Pool struct {
 
 // waiter is a request in the queue. Its slot is filled in before granted closes.
 type waiter struct {
+	gate    *gate
+	place   *list.Element
 	granted chan struct{}
 	slot    Slot
 }
@@ -64,39 +69,30 @@ func NewPool() *Pool {
 	}
 }
 
-// Acquire takes one of key's slots, waiting for it if the policy allows.
+// Acquire takes one of key's slots, waiting for it if the policy allows,
+// and through one pause of Auto's at most.
 // It fails with ErrFull, ErrWaitedTooLong or the context's error.
 func (p *Pool) Acquire(ctx context.Context, key string, policy *Policy) (Slot, error) {
-	p.mu.Lock()
-	g := p.gate(key)
-	p.adopt(g, policy)
-	now := p.advance(g)
-	p.grant(g) // a raised limit serves the queue before the newcomer
-	full := g.full()
-	if g.auto != nil {
-		g.auto.arrive(now, full)
+	e := p.enter(key, policy, !policy.NoPause)
+	if e.pause != nil {
+		_ = await(ctx, e.pause, e.pauseLeft) // if its time is up, entering again ends it
+		p.paused.Add(-1)
+		if err := ctx.Err(); err != nil {
+			return Slot{}, err
+		}
+		e = p.enter(key, policy, false)
 	}
-	if !full {
-		slot := p.take(g)
-		p.mu.Unlock()
-		return slot, nil
+	w := e.waiter
+	if w == nil {
+		return e.slot, e.err
 	}
-	if g.waiters.Len() >= policy.Queue {
-		p.mu.Unlock()
-		return Slot{}, ErrFull
-	}
-	w := &waiter{granted: make(chan struct{})}
-	place := g.waiters.PushBack(w)
-	p.queued++
-	p.mu.Unlock()
-
-	err := w.wait(ctx, policy.MaxWait)
+	err := await(ctx, w.granted, policy.MaxWait)
 	if err == nil {
 		return w.slot, nil
 	}
 	p.mu.Lock()
 	if w.slot.pool == nil {
-		g.waiters.Remove(place)
+		w.gate.waiters.Remove(w.place)
 		p.queued--
 	}
 	p.mu.Unlock()
@@ -104,19 +100,57 @@ func (p *Pool) Acquire(ctx context.Context, key string, policy *Policy) (Slot, e
 	return Slot{}, err
 }
 
+// An entry is what a request gets at once: a slot, an error, a place in the queue or a pause.
+type entry struct {
+	slot      Slot
+	err       error
+	waiter    *waiter
+	pause     <-chan struct{}
+	pauseLeft time.Duration
+}
+
+func (p *Pool) enter(key string, policy *Policy, mayPause bool) entry {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	g := p.gate(key)
+	p.adopt(g, policy)
+	now := p.advance(g)
+	p.grant(g) // a raised limit serves the queue before the newcomer
+	full := g.full()
+	if a := g.auto; a != nil {
+		if mayPause {
+			if pause := a.pauseFor(now, g.pending); pause != nil {
+				p.paused.Add(1)
+				return entry{pause: pause.over, pauseLeft: pause.left(now)}
+			}
+		}
+		a.arrive(now, full)
+	}
+	switch {
+	case !full:
+		return entry{slot: p.take(g)}
+	case g.waiters.Len() >= policy.Queue:
+		return entry{err: ErrFull}
+	}
+	w := &waiter{gate: g, granted: make(chan struct{})}
+	w.place = g.waiters.PushBack(w)
+	p.queued++
+	return entry{waiter: w}
+}
+
 // Stats returns the current counts.
 func (p *Pool) Stats() Stats {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.advance(&p.own)
-	return Stats{InFlight: p.inFlight, Queued: p.queued, Limit: p.own.limit()}
+	return Stats{InFlight: p.inFlight, Queued: p.queued + int(p.paused.Load()), Limit: p.own.limit()}
 }
 
-func (w *waiter) wait(ctx context.Context, maxWait time.Duration) error {
+func await(ctx context.Context, done <-chan struct{}, maxWait time.Duration) error {
 	timer := time.NewTimer(maxWait)
 	defer timer.Stop()
 	select {
-	case <-w.granted:
+	case <-done:
 		return ctx.Err()
 	case <-ctx.Done():
 		return ctx.Err()
@@ -145,7 +179,7 @@ func (p *Pool) adopt(g *gate, policy *Policy) {
 	if !policy.Auto {
 		g.auto, g.fixed = nil, policy.Limit
 	} else if g.auto == nil {
-		g.auto = &auto{window: window{start: p.now()}}
+		g.auto = newAuto(p.now())
 	}
 }
 

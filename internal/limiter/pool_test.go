@@ -274,3 +274,63 @@ func TestSwitchingBetweenAutoAndFixedKeepsTheCount(t *testing.T) {
 		expectEmpty(t, p)
 	})
 }
+
+// pileUp has quick answers and then none, until a request pauses. It returns that and the pile.
+func pileUp(t *testing.T, p *Pool, policy Policy) (paused *call, pile []*call) {
+	t.Helper()
+	for range 2 * watchSamples {
+		c := start(p, "", policy)
+		time.Sleep(10 * time.Millisecond)
+		c.slot.Observe(10*time.Millisecond, Answered)
+		c.slot.Release()
+	}
+	for range 100 {
+		time.Sleep(time.Millisecond)
+		c := start(p, "", policy)
+		if c.String() == "waiting" {
+			return c, pile
+		}
+		pile = append(pile, c)
+	}
+	return nil, pile
+}
+
+func TestAPauseEnds(t *testing.T) {
+	for name, c := range map[string]struct {
+		event func(paused *call, pile []*call)
+		want  string
+	}{
+		"in time":                {func(*call, []*call) { time.Sleep(250 * time.Millisecond) }, "admitted"},
+		"when the client leaves": {func(paused *call, _ []*call) { paused.cancel() }, context.Canceled.Error()},
+		"when the pile has gone": {func(_ *call, pile []*call) {
+			for _, c := range pile {
+				c.slot.Release()
+			}
+		}, "admitted"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				p := NewPool()
+				paused, pile := pileUp(t, p, Policy{Auto: true})
+				if got := p.Stats(); paused == nil || got.Queued != 1 {
+					t.Fatalf("stats %+v, want one request paused", got)
+				}
+				c.event(paused, pile)
+				expect(t, paused, c.want)
+				for _, c := range append(pile, paused) {
+					c.slot.Release()
+				}
+				expectEmpty(t, p)
+			})
+		})
+	}
+}
+
+func TestNoPause(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		if paused, _ := pileUp(t, NewPool(), Policy{Auto: true, NoPause: true}); paused != nil {
+			t.Error("a request paused")
+			paused.cancel()
+		}
+	})
+}

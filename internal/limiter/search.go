@@ -33,6 +33,9 @@ const (
 	// More timeouts than this, at over twice the quickest round's latency, are the limit's fault.
 	strayTimeouts = 0.05
 
+	// A climb doubles the limit while latency is within this factor of the quickest.
+	roomLatency = 1.25
+
 	highestLimit = math.MaxInt32 / 2
 )
 
@@ -49,22 +52,26 @@ type search struct {
 	up     bool // the direction of the last step
 	streak int  // steps since the last turn
 
+	climbing bool          // no round has shown the upstream to be busy yet
+	hung     bool          // nothing but timeouts came lately
+	healedAt time.Duration // when the request that ended the last hang began
+
 	score, noise, latency float64 // of the last round
 	quickest              float64 // the lowest typical latency of a round
 	usualTimeouts         float64 // their share in the last round with slack
 }
 
-// newSearch starts from what the detector saw; w is the window that convinced it.
+// newSearch starts from what the detector saw; w is the evidence of the overload.
 func newSearch(d *detector, w *window, now time.Duration) search {
-	s := search{
-		step:     largestStep,
-		up:       true,
-		score:    math.Inf(-1),
-		latency:  w.meanLatency(),
-		quickest: d.calm.typicalLatency(),
-	}
-	s.set(d.firstLimit(), now)
+	s := search{latency: w.meanLatency(), quickest: d.calm.typical, hung: w.timeouts == w.samples, usualTimeouts: d.usualTimeouts}
+	s.climbFrom(d.firstLimit(), now)
 	return s
+}
+
+// climbFrom starts afresh from a limit that is likely too low.
+func (s *search) climbFrom(limit int, now time.Duration) {
+	s.climbing, s.up, s.step, s.streak, s.score = true, true, largestStep, 0, math.Inf(-1)
+	s.set(limit, now)
 }
 
 func (s *search) set(limit int, now time.Duration) {
@@ -72,12 +79,26 @@ func (s *search) set(limit int, now time.Duration) {
 	s.since, s.warming = now, s.limit
 }
 
-// settle takes a result while warming. A round starts once the old backlog has
+// observe adds a result to the round w. A round starts once the old backlog has
 // gone and the slots have turned over once under the new limit.
-func (s *search) settle(started time.Duration, pending int) {
-	if started >= s.since && pending < s.limit {
+func (s *search) observe(w *window, now time.Duration, r sample, pending int) {
+	started := now - r.latency
+	if s.hung && r.result == Answered {
+		s.hung, s.healedAt = false, started
+		s.climbFrom(s.limit, now)
+	}
+	switch {
+	case r.result == TimedOut && started < s.healedAt: // left over from the hang
+		return
+	case s.warming == 0:
+		if w.add(r); !s.measured(w) {
+			return
+		}
+		s.move(w, now)
+	case started >= s.since && pending < s.limit:
 		s.warming--
 	}
+	*w = window{start: now}
 }
 
 // measured reports whether the round is ready for move.
@@ -85,17 +106,23 @@ func (s *search) measured(w *window) bool {
 	if w.length < roundTime || w.samples < 4 || !w.spans(1) {
 		return false
 	}
-	if w.timeouts == w.samples {
+	if w.timeouts == w.samples || s.hasRoom(w) {
 		return true
 	}
 	return w.samples >= roundSamples && (w.noise() <= s.step/roundPrecision || w.spans(roundLatencies))
+}
+
+// hasRoom reports whether a climb can go on without a closer look.
+func (s *search) hasRoom(w *window) bool {
+	return s.climbing && w.timeouts == 0 && w.logLatency() <= math.Log(roomLatency*s.quickest)+w.noise()
 }
 
 // move ends a round and sets the next limit.
 func (s *search) move(w *window, now time.Duration) {
 	// Throughput is concurrency over latency, which is far steadier than a count of answers.
 	score := (1-slotCost)*math.Log(w.pending()) - w.logLatency() + math.Log(1-w.timeoutShare())
-	if s.limit == 1 || w.typicalLatency() < s.quickest {
+	s.climbing, s.hung = s.hasRoom(w), w.timeouts == w.samples
+	if !s.climbing && !s.hung && (s.limit == 1 || w.typicalLatency() < s.quickest) {
 		s.quickest = w.typicalLatency()
 	}
 	noise := math.Hypot(w.noise(), s.noise)
@@ -117,6 +144,8 @@ func (s *search) move(w *window, now time.Duration) {
 // steer picks the next step's direction and size.
 func (s *search) steer(w *window, improved bool) {
 	switch {
+	case s.climbing:
+		s.step = largestStep
 	case w.drowning(0.5) || w.timeoutShare() > strayTimeouts && w.typicalLatency() > 2*s.quickest:
 		// The upstream may still be working on what timed out, which no score shows.
 		s.up, s.step = false, largestStep

@@ -3,7 +3,6 @@ package limiter
 import (
 	"cmp"
 	"container/heap"
-	"context"
 	"math"
 	"math/rand/v2"
 	"time"
@@ -31,8 +30,10 @@ func (a *agenda) Pop() any {
 }
 
 type world struct {
-	now    float64
-	agenda agenda
+	now       float64
+	agenda    agenda
+	deadlines []event // in order, which spares the heap most of its events
+	afterEach func()
 }
 
 func (w *world) after(delay float64, do func()) { heap.Push(&w.agenda, event{w.now + delay, do}) }
@@ -79,6 +80,7 @@ type scenario struct {
 type tally struct {
 	sent, refused, good int
 	latency             float64 // summed over good
+	paused              float64 // summed over sent
 }
 
 func (t tally) refusedShare() float64 { return float64(t.refused) / float64(t.sent) }
@@ -93,10 +95,25 @@ func (s scenario) run(policy Policy) []tally {
 	serve := s.upstream(w, s.capacity)
 	random := rand.New(rand.NewPCG(s.seed, 1))
 
-	request := func(t *tally, work float64, stream bool) {
-		t.sent++
-		slot, err := pool.Acquire(context.Background(), "", &policy)
-		if err != nil {
+	// Paused requests go on, in order, after the event that ends their pause.
+	var paused []func()
+	var pause <-chan struct{}
+	w.afterEach = func() {
+		if len(paused) == 0 {
+			return
+		}
+		select {
+		case <-pause:
+			for _, resume := range paused {
+				resume()
+			}
+			paused = nil
+		default:
+		}
+	}
+
+	send := func(t *tally, e entry, leavesAt, work float64, stream bool) {
+		if e.err != nil {
 			t.refused++
 			return
 		}
@@ -108,20 +125,38 @@ func (s scenario) run(policy Policy) []tally {
 			over = true
 			t.good++
 			t.latency += w.now - start
-			slot.Observe(clock(w.now-start), Answered)
+			e.slot.Observe(clock(w.now-start), Answered)
 			if !stream {
-				slot.Release()
+				e.slot.Release()
 			}
 		})
-		w.after(s.deadline, func() {
+		w.deadlines = append(w.deadlines, event{leavesAt, func() {
 			if over {
 				return
 			}
 			over = true
-			slot.Observe(clock(s.deadline), TimedOut)
-			slot.Release()
+			e.slot.Observe(clock(w.now-start), TimedOut)
+			e.slot.Release()
 			if !s.stubborn {
 				cancel()
+			}
+		}})
+	}
+
+	request := func(t *tally, work float64, stream bool) {
+		t.sent++
+		e, came := pool.enter("", &policy, true), w.now
+		w.afterEach()
+		if e.pause == nil {
+			send(t, e, came+s.deadline, work, stream)
+			return
+		}
+		if len(paused) == 0 {
+			w.after(float64(e.pauseLeft+time.Microsecond)/float64(s.latency), func() { pool.Stats() })
+		}
+		pause, paused = e.pause, append(paused, func() {
+			if t.paused += w.now - came; w.now < came+s.deadline {
+				send(t, pool.enter("", &policy, false), came+s.deadline, work, stream)
 			}
 		})
 	}
@@ -146,10 +181,19 @@ func (s scenario) run(policy Policy) []tally {
 }
 
 func (w *world) runUntil(end float64) {
-	for len(w.agenda) > 0 && w.agenda[0].at <= end {
-		e := heap.Pop(&w.agenda).(event)
+	for {
+		var e event
+		switch {
+		case len(w.deadlines) > 0 && w.deadlines[0].at <= end && (len(w.agenda) == 0 || w.deadlines[0].at < w.agenda[0].at):
+			e, w.deadlines = w.deadlines[0], w.deadlines[1:]
+		case len(w.agenda) > 0 && w.agenda[0].at <= end:
+			e = heap.Pop(&w.agenda).(event)
+		default:
+			w.now = end
+			return
+		}
 		w.now = e.at
 		e.do()
+		w.afterEach()
 	}
-	w.now = end
 }

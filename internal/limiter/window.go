@@ -73,8 +73,6 @@ func (w *window) pending() float64 { return w.area / w.length.Seconds() }
 // throughput is answers a second.
 func (w *window) throughput() float64 { return float64(w.samples-w.timeouts) / w.length.Seconds() }
 
-func (w *window) arrivalRate() float64 { return float64(w.arrivals) / w.length.Seconds() }
-
 func (w *window) timeoutShare() float64 { return float64(w.timeouts) / float64(w.samples) }
 
 func (w *window) meanLatency() float64 { return w.latencySum / float64(w.samples) }
