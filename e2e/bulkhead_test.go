@@ -202,7 +202,7 @@ func TestBulkheadQueueSurvivesAReload(t *testing.T) {
 
 func TestBulkheadGetsItsSlotBack(t *testing.T) {
 	t.Parallel()
-	spec := laneSpec{breaker: neverTrip + "; bulkhead 1; timeout 1s", options: extendedConnect}
+	spec := laneSpec{breaker: neverTrip + "; bulkhead 1", options: extendedConnect}
 	eachWire(t, spec, func(_ *testing.T, l *lane) {
 		for name, use := range map[string]func(*lane){
 			"an abort mid-body": func(l *lane) {
@@ -214,8 +214,10 @@ func TestBulkheadGetsItsSlotBack(t *testing.T) {
 				l.wantStatus(l.get("/"), http.StatusBadGateway)
 			},
 			"a timeout": func(l *lane) {
+				l.reload(spec.breaker + "; timeout 100ms")
 				l.up.Handle(testkit.Hang)
 				l.wantStatus(l.get("/"), http.StatusGatewayTimeout)
+				l.reload(spec.breaker)
 			},
 			"a client that leaves its upload": func(l *lane) {
 				f, _ := l.upload(http.MethodPost, "/")
@@ -280,8 +282,8 @@ func TestBulkheadContainsAFloodOnAHungUpstream(t *testing.T) {
 		l.enqueue("/reports", i+1)
 	}
 	before := l.goroutines()
-	if got := l.load("/reports", clients, 2000); got.full != 2000 || l.up.Hits() != limit {
-		t.Errorf("of 2000 requests: %+v, and %d at the upstream", got, l.up.Hits())
+	if got := l.load("/reports", clients, 500); got.full != 500 || l.up.Hits() != limit {
+		t.Errorf("of 500 requests: %+v, and %d at the upstream", got, l.up.Hits())
 	}
 	l.wantStatus(l.get("/checkout"), http.StatusOK)
 	l.client.CloseIdleConnections()

@@ -2,26 +2,30 @@ package e2e
 
 import (
 	"crypto/rand"
+	"encoding/hex"
 	"fmt"
 	"io"
 	"maps"
+	mathrand "math/rand/v2"
 	"net/http"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 
 	"github.com/caddybreaker/caddy-breaker/internal/testkit"
 )
 
-// randomBody returns text in which any misplaced piece shows.
-func randomBody(size int) string {
-	var text strings.Builder
-	for text.Len() < size {
-		text.WriteString(rand.Text())
-	}
-	return text.String()[:size]
-}
+// randomText is made once, which under the race detector takes a second.
+var randomText = sync.OnceValue(func() string {
+	noise := make([]byte, 2<<20)
+	_, _ = rand.Read(noise)
+	return hex.EncodeToString(noise)
+})
+
+// randomBody returns up to 3 MiB of text in which any misplaced piece shows.
+func randomBody(size int) string { return randomText()[mathrand.N(1<<20):][:size] }
 
 func (l *lane) put(body string, chunked bool) testkit.Response {
 	l.t.Helper()

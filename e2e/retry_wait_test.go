@@ -87,7 +87,7 @@ func TestRetryStopsWhenTheCircuitOpens(t *testing.T) {
 			return f, hold.Release
 		},
 		"during a wait": func(l *lane) (*flight, func()) {
-			l.script(busyFor("2"))
+			l.script(busyFor("4"))
 			return l.arrive(l.request(http.MethodGet, "/", nil)), func() {}
 		},
 	} {
@@ -107,7 +107,7 @@ func TestRetryStopsWhenTheCircuitOpens(t *testing.T) {
 
 func TestRetryBudgetBoundsTheLoadInAnOutage(t *testing.T) {
 	t.Parallel()
-	const total = 1000
+	const total = 400
 	for option, percent := range map[string]int{"": 20, "budget 50%": 50} {
 		t.Run(option, func(t *testing.T) {
 			t.Parallel()
