@@ -7,7 +7,6 @@ caddy_version=v2.11.9
 xcaddy_version=v0.4.5
 golangci_lint_version=v2.16.0
 go_modules=(. bench)
-xcaddy_tags=nobadger,nomysql,nopgx
 
 # Programs that only this project needs go to bin/, which git ignores.
 export PATH="$PWD/bin:$PATH"
