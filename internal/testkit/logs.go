@@ -46,11 +46,15 @@ func (c *Caddy) Logged(text string) []LogEntry {
 
 var crash = regexp.MustCompile(`(?m)WARNING: DATA RACE|^panic: |^fatal error: |panic serving`)
 
+// plumbing matches the frames by which Caddy gets from one handler to the next. They
+// would push a race's second stack out of the report.
+var plumbing = regexp.MustCompile(`(?m)^.*caddyhttp\.(HandlerFunc\.ServeHTTP|.*\.wrap(Route|Middleware)\.).*\n.*\n`)
+
 func (c *Caddy) reportCrash() {
 	c.t.Helper()
 	out := c.Output()
 	if at := crash.FindStringIndex(out); at != nil {
-		c.t.Errorf("Caddy raced or panicked:\n%.8000s", out[at[0]:])
+		c.t.Errorf("Caddy raced or panicked:\n%.16000s", plumbing.ReplaceAllString(out[at[0]:], ""))
 	}
 }
 
