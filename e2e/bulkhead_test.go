@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -34,12 +35,19 @@ func (l *lane) wantSlots(n int) {
 	l.wantFull("/")
 }
 
-// enqueue sends a GET and waits until it is the nth request inside Caddy.
+// enqueue sends a GET and waits until it is the nth request in the bulkhead or its queue.
 func (l *lane) enqueue(path string, nth int) *flight {
 	l.t.Helper()
 	f := l.begin(path)
-	l.awaitInside(nth)
-	time.Sleep(50 * time.Millisecond) // from the door to the queue
+	testkit.Eventually(l.t, fmt.Sprint(nth, " requests in the bulkhead"), func() bool {
+		var inside float64
+		for name, value := range scrapeSeries(l.t, l.Caddy) {
+			if strings.HasPrefix(name, "bulkhead_in_flight") || strings.HasPrefix(name, "bulkhead_queued") {
+				inside += value
+			}
+		}
+		return int(inside) == nth
+	})
 	return f
 }
 
