@@ -98,9 +98,7 @@ func startCaddyFleet(r *rig.Rig, cooldown string) (*caddyFleet, error) {
 		if err != nil {
 			return nil, err
 		}
-		client := &wire.Client{Addr: c.Addr, Timeout: patience}
-		r.Cleanup(client.Close)
-		f.caddies, f.clients = append(f.caddies, c), append(f.clients, client)
+		f.caddies, f.clients = append(f.caddies, c), append(f.clients, r.Client(c.Addr, patience))
 	}
 	return f, nil
 }
@@ -210,7 +208,7 @@ func fleetSpread(r *rig.Rig, table *report.Table) error {
 		p99 := stats.Quantile(times, 0.99)
 		table.Add(report.Row{
 			Measure: event.name + " reaches all of 3 instances under 1,000 requests/s",
-			Ours:    fmt.Sprintf("p50 %.1f ms, p99 %.1f ms", stats.Median(times), p99), Target: report.Check("p99 ≤ 100 ms", p99 <= 100),
+			Ours:    fmt.Sprintf("p50 %s, p99 %.1f ms", report.Millis(times), p99), Target: report.Check("p99 ≤ 100 ms", p99 <= 100),
 		})
 	}
 	return nil

@@ -107,7 +107,7 @@ func fleetScale(r *rig.Rig, table *report.Table) error {
 		}
 		times = append(times, msSince(tripped))
 	}
-	row("ten more trips a second", "everywhere in p50 %.1f ms, p99 %.1f ms; %s", stats.Median(times), stats.Quantile(times, 0.99), cost())
+	row("ten more trips a second", "everywhere in p50 %s, p99 %.1f ms; %s", report.Millis(times), stats.Quantile(times, 0.99), cost())
 
 	joining := time.Now()
 	if _, err := joinFleet(r, server, cooldown); err != nil {

@@ -65,15 +65,8 @@ func byTheClock(clients int, do func() error) stats.Side {
 }
 
 func paying(r *rig.Rig, c *rig.Caddy, request func() []byte) func() error {
-	client := &wire.Client{Addr: c.Addr, Timeout: patience}
-	r.Cleanup(client.Close)
-	return func() error {
-		status, err := client.Do(request())
-		if err == nil && status != http.StatusOK {
-			return fmt.Errorf("a payment got status %d", status)
-		}
-		return err
-	}
+	client := r.Client(c.Addr, patience)
+	return func() error { return client.Expect(http.StatusOK, request()) }
 }
 
 func paymentSite(r *rig.Rig, directives string) (*rig.Caddy, error) {
