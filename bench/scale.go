@@ -30,7 +30,7 @@ func init() {
 }
 
 const (
-	capMiB      = 512
+	capMiB      = 1024
 	scaleRounds = 3
 	bodyCount   = 200
 
