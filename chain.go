@@ -34,9 +34,13 @@ func (c *chain) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyhttp
 	report := newReport(x, c.nearest)
 	defer report.publish(c.hasAccessLog)
 
-	outcome := c.layers.Serve(x)
+	var pin func()
 	if c.runsKeysOnce && idempotency.HasKey(r) {
-		pin(r)
+		pin = preparePin(r)
+	}
+	outcome := c.layers.Serve(x)
+	if pin != nil {
+		pin()
 	}
 	if outcome.Kind == attempt.Refused {
 		return c.refusals.Write(w, r, outcome.Refusal)

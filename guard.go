@@ -62,7 +62,7 @@ func (g *guard) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyhttp
 	if err := g.app.link(); err != nil {
 		return err
 	}
-	passed, _ := caddyhttp.GetVar(r.Context(), passedVar).(*passed)
+	passed := lastPassed(r)
 	if !passed.mayProxy(r, g.proxy) {
 		return next.ServeHTTP(w, r)
 	}

@@ -41,11 +41,24 @@ func (p *passed) mayProxy(r *http.Request, proxy *reverseproxy.Handler) bool {
 	}
 }
 
-// pin keeps a request with an idempotency key from the proxies in handle_errors.
-func pin(r *http.Request) { caddyhttp.SetVar(r.Context(), passedVar, &passed{pinned: true}) }
+// lastPassed returns nil for a request that has passed no directive.
+func lastPassed(r *http.Request) *passed {
+	last, _ := caddyhttp.GetVar(r.Context(), passedVar).(*passed)
+	return last
+}
+
+// replacePassed gives r the list during now, and after when end is called. By then a
+// proxy has run, whose dial may still be reading the vars, so end doesn't write them.
+func replacePassed(r *http.Request, during, after passed) (end func()) {
+	caddyhttp.SetVar(r.Context(), passedVar, &during)
+	return func() { *lastPassed(r) = after }
+}
+
+// preparePin returns what keeps a request with an idempotency key from the proxies in handle_errors.
+func preparePin(r *http.Request) (pin func()) {
+	return replacePassed(r, *lastPassed(r), passed{pinned: true})
+}
 
 func enterFallback(r *http.Request, run *fallback.Run) (leave func()) {
-	before := caddyhttp.GetVar(r.Context(), passedVar)
-	caddyhttp.SetVar(r.Context(), passedVar, &passed{fallback: run})
-	return func() { caddyhttp.SetVar(r.Context(), passedVar, before) }
+	return replacePassed(r, passed{fallback: run}, *lastPassed(r))
 }

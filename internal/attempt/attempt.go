@@ -137,10 +137,7 @@ func (a *attempt) roundTrip(r *http.Request) (*http.Response, error) {
 	if a.tries++; a.tries > 1 {
 		a.x.proxyRetries++
 	}
-	var vars *triedVars
-	if len(a.x.Replacers) > 0 || a.x.Keeper != nil {
-		vars = isolateVars(r)
-	}
+	vars := isolateVars(r)
 	response, err := a.send(r)
 	if err == nil || !isDialError(err) {
 		a.outcome.reached++

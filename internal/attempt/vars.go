@@ -11,7 +11,7 @@ import (
 
 // triedVars is the context of one try, with its own copy of the request's vars.
 // A dial can outlive its try and reads them, and they have no lock against a
-// retry or a fallback. Most tries dial nothing and succeed, and so need no copy.
+// retry, a fallback or handle_errors. Most tries dial nothing and succeed, and so need no copy.
 type triedVars struct {
 	context.Context
 	once sync.Once
@@ -35,9 +35,6 @@ func (v *triedVars) Value(key any) any {
 
 // freeze makes the copy. Call it before anything but the try's own answer follows.
 func (v *triedVars) freeze() {
-	if v == nil {
-		return
-	}
 	v.once.Do(func() {
 		vars, _ := v.Context.Value(caddyhttp.VarsCtxKey).(map[string]any)
 		v.vars = maps.Clone(vars)
