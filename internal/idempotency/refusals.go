@@ -29,11 +29,11 @@ var (
 	answerTooLarge = refusal.NewReason("idempotency_too_large", http.StatusBadGateway, "http_response_body_size",
 		"The request with this Idempotency-Key has been run, but its answer was too large to keep. It will not be run again.")
 
-	storeFull = refusal.NewReason("idempotency_full", http.StatusServiceUnavailable, "proxy_internal_error",
+	storeFull = refusal.NewReason("idempotency_full", http.StatusServiceUnavailable, "proxy_internal_response",
 		"The idempotency store is full, so the request was not run. Try again later.")
-	shareFull = refusal.NewReason("idempotency_share_full", http.StatusServiceUnavailable, "proxy_internal_error",
+	shareFull = refusal.NewReason("idempotency_share_full", http.StatusServiceUnavailable, "proxy_internal_response",
 		"Your share of the idempotency store is full, so the request was not run. Try again later.")
-	storeDown = refusal.NewReason("idempotency_unavailable", http.StatusServiceUnavailable, "proxy_internal_error",
+	storeDown = refusal.NewReason("idempotency_unavailable", http.StatusServiceUnavailable, "proxy_internal_response",
 		"The idempotency store is unavailable, so the request was not run. Try again later.")
 	backlog = refusal.NewReason("idempotency_backlog", http.StatusServiceUnavailable, "connection_limit_reached",
 		"Too many earlier requests are still running, so this one was not run. Try again later.")
