@@ -58,12 +58,14 @@ func TestSoak(t *testing.T) {
 		node.noteFootprint()
 	}
 	s.rounds(*soakTime - warmUp)
+	for extra := 0; extra < 5 && len(s.unseen()) > 0; extra++ { // on a starved machine
+		s.rounds(5 * time.Second)
+	}
+	if unseen := s.unseen(); len(unseen) > 0 {
+		t.Errorf("the mix led to none of %q", unseen)
+	}
 	for _, node := range s.nodes {
 		node.wantFootprint()
-	}
-	s.wantSeen("answer", "broken answer", "client left", "socket echo", "gRPC echo", "reload", "failed reload", "admin call")
-	if !*soakBare {
-		s.wantSeen("refusal", "stale copy", "replay", "Redis restart")
 	}
 }
 
@@ -183,15 +185,15 @@ func (s *soak) fault(kind, format string, args ...any) {
 	}
 }
 
-// wantSeen keeps the soak from passing because nothing happened.
-func (s *soak) wantSeen(events ...string) {
+// unseen keeps the soak from passing because nothing happened.
+func (s *soak) unseen() []string {
+	events := []string{"answer", "broken answer", "client left", "socket echo", "gRPC echo", "reload", "failed reload", "admin call"}
+	if !*soakBare {
+		events = append(events, "refusal", "stale copy", "replay", "Redis restart")
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, what := range events {
-		if s.seen[what] == 0 {
-			s.t.Errorf("the mix led to no %s", what)
-		}
-	}
+	return slices.DeleteFunc(events, func(what string) bool { return s.seen[what] > 0 })
 }
 
 func (s *soak) report() {
