@@ -63,8 +63,12 @@ type attempt struct {
 	x       *Exchange
 	clock   *Clock
 	timer   WaitTimer
-	writer  writer
 	outcome Outcome
+
+	// What the proxy is given. As fields they take no allocations of their own.
+	writer    writer
+	request   http.Request
+	firstVars triedVars
 
 	began, answeredAt time.Duration
 	response          *http.Response
@@ -119,9 +123,9 @@ func (a *attempt) call(handler *reverseproxy.Handler) {
 			panic(cause)
 		}
 	}()
-	r := a.x.R.WithContext(a)
-	r.Body = a.x.Body()
-	a.outcome.Err = handler.ServeHTTP(&a.writer, r, a.x.Next)
+	a.request = *a.x.R.WithContext(a)
+	a.request.Body = a.x.Body()
+	a.outcome.Err = handler.ServeHTTP(&a.writer, &a.request, a.x.Next)
 }
 
 // roundTrip is one try. The proxy makes several if it has retries of its own.
@@ -134,10 +138,12 @@ func (a *attempt) roundTrip(r *http.Request) (*http.Response, error) {
 		return nil, errStopped
 	}
 
+	vars := &a.firstVars
 	if a.tries++; a.tries > 1 {
 		a.x.proxyRetries++
+		vars = new(triedVars)
 	}
-	vars := isolateVars(r)
+	vars.isolate(r)
 	response, err := a.send(r)
 	if err == nil || !isDialError(err) {
 		a.outcome.reached++

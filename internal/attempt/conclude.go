@@ -26,9 +26,11 @@ func (a *attempt) noteAnswer(response *http.Response) {
 	}
 	o.Waited = a.x.upload.upstreamWait(a.began, a.answeredAt)
 	o.grpc = grpcStatus(response.Header)
-	if refusal.IsGRPC(o.Header) {
+	switch {
+	case o.grpc == 0 && a.x.upload == nil: // the client has had no part in it
+	case refusal.IsGRPC(o.Header):
 		o.provoked = o.grpc.failed() && (a.x.upload.stalled(a.answeredAt) || a.grpcDeadlinePassed())
-	} else {
+	default:
 		o.provoked = a.x.upload.failed() || a.x.upload.slow(a.answeredAt)
 	}
 }

@@ -18,11 +18,10 @@ type triedVars struct {
 	vars map[string]any
 }
 
-// isolateVars changes r, which is the try's own.
-func isolateVars(r *http.Request) *triedVars {
-	v := &triedVars{Context: r.Context()}
+// isolate makes v the context of r, which is the try's own.
+func (v *triedVars) isolate(r *http.Request) {
+	v.Context = r.Context()
 	*r = *r.WithContext(v)
-	return v
 }
 
 func (v *triedVars) Value(key any) any {

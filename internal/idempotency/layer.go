@@ -157,11 +157,11 @@ func (l *layer) replay(x *attempt.Exchange, data []byte) *attempt.Outcome {
 // Gate claims the key of a request that [Layer] has let in. It goes directly around
 // the timeout, so that a request which another layer refuses writes nothing, and
 // the time that the store takes is not charged to the upstream.
-func Gate(next attempt.Handler) attempt.Handler { return gate{next} }
+func Gate(next attempt.Handler) attempt.Handler { return &gate{next} }
 
 type gate struct{ next attempt.Handler }
 
-func (g gate) Serve(x *attempt.Exchange) *attempt.Outcome {
+func (g *gate) Serve(x *attempt.Exchange) *attempt.Outcome {
 	if c, ok := x.Keeper.(*call); ok && c.hold == nil {
 		if outcome := c.claim(x); outcome != nil {
 			return outcome

@@ -15,12 +15,12 @@ const longestPause = time.Second
 // failures are a blip or an outage. It goes in front of the circuit, which then
 // admits them to an upstream that is back, or refuses them. It fails none itself.
 func Pause(settings *Settings, budget *Budget, next attempt.Handler) attempt.Handler {
-	return pause{layer{settings, budget, next}}
+	return &pause{layer{settings, budget, next}}
 }
 
 type pause struct{ layer }
 
-func (p pause) Serve(x *attempt.Exchange) *attempt.Outcome {
+func (p *pause) Serve(x *attempt.Exchange) *attempt.Outcome {
 	s := p.budget.streaks.of(x.R, p.KeyOf)
 	// A write may be what succeeds, and a pause must leave time for the answer.
 	if s != nil && attempt.IsIdempotent(x.R.Method) && x.HasTime(2*p.pauseLength()) {
