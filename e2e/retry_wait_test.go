@@ -4,6 +4,8 @@ import (
 	"net/http"
 	"testing"
 	"time"
+
+	"github.com/caddybreaker/caddy-breaker/internal/testkit"
 )
 
 func busyFor(retryAfter string) http.HandlerFunc {
@@ -125,5 +127,27 @@ func TestRetryBudgetBoundsTheLoadInAnOutage(t *testing.T) {
 		t.Parallel()
 		l := startLane(t, laneSpec{breaker: neverTrip + quickRetry("")})
 		l.wantHits(300, func() { l.load("/?status=503", 10, 100) })
+	})
+}
+
+// A pause lasts a second at most, so a round that a busy machine delays is played again.
+func TestRetryPausesNewReadsButNoWrites(t *testing.T) {
+	t.Parallel()
+	l := startLane(t, laneSpec{breaker: "key header X-Round; threshold 1000; retry 2 {; backoff 5s 5s; }"})
+	l.up.Handle(busyFor("5"))
+	testkit.Eventually(t, "a write that overtakes paused reads", func() bool {
+		round, before := "X-Round: "+l.nextSerial(), l.up.Hits()
+		read := func(n int) {
+			for range n {
+				l.begin("/", round)
+			}
+		}
+		read(5)
+		testkit.Eventually(t, "five failures", func() bool { return l.up.Hits() >= before+5 })
+		time.Sleep(50 * time.Millisecond)
+		read(30)
+		time.Sleep(200 * time.Millisecond)
+		l.send(l.request(http.MethodPost, "/", nil, round)).answer()
+		return l.up.Hits() < before+5+30
 	})
 }

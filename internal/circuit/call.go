@@ -145,7 +145,7 @@ func (c *call) settle(o *attempt.Outcome) {
 		c.route.streamsBreak.Store(o.Streamed() >= attempt.StreamProof)
 		c.x.Report.Reason = cmp.Or(c.x.Report.Reason, cause)
 		failure = breaker.Failure{Cause: cause, RetryAfter: o.RetryAfter(), TimedOut: o.Kind == attempt.TimedOut || o.Kind == attempt.Left}
-		failure.Silent = failure.TimedOut && !c.route.successes.within(c.key, o.Waited)
+		failure.Silent = o.Kind == attempt.TimedOut && !c.route.successes.within(c.key, o.Waited)
 		if o.CodeFault() && c.named == "" && c.route.Key.Kind != keys.Endpoint {
 			failure.Suspect = pageOf(c.key, c.x.R)
 		}

@@ -111,7 +111,7 @@ func (rw *Writer) Write(w http.ResponseWriter, r *http.Request, refusal Refusal)
 	}
 	header["Content-Type"] = values[3:4:4]
 	w.WriteHeader(refusal.status) // the server adds the length, and faster
-	_, _ = w.Write(refusal.body) // a client that has left is no error of ours
+	_, _ = w.Write(refusal.body)  // a client that has left is no error of ours
 	return nil
 }
 

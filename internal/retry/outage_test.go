@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net/http"
+	"slices"
 	"testing"
 	"time"
 
@@ -91,6 +92,37 @@ func TestAPauseIsBounded(t *testing.T) {
 		if r.calls == 0 || r.delay > 1101*ms || r.at > lead+1100*ms && paused(r) {
 			t.Fatalf("the request from %s made %d calls, the first after %s", r.at, r.calls, r.delay)
 		}
+	}
+}
+
+func TestAPauseIsBoundedWhenStreaksFollowEachOther(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 2))
+	s := &site{attempts: 3, rule: breaker.WithThreshold(1e6), answer: func(at time.Duration, _ *http.Request) (attempt.Kind, time.Duration) {
+		if at >= lead && random.Float64() < 0.97 {
+			return attempt.Unreachable, ms
+		}
+		return attempt.Answered, 5 * ms
+	}}
+	s.play(t, func() { s.steady(500, 5*time.Second, "/") })
+	if long := s.count(func(r *result) bool { return r.delay > 500*ms }); long > 0 || s.count(paused) == 0 {
+		t.Errorf("%d requests paused, %d of them for over 500 ms", s.count(paused), long)
+	}
+}
+
+func TestImpatientClientsDoNotOpenASlowCircuit(t *testing.T) {
+	s := &site{attempts: 1, answer: func(_ time.Duration, r *http.Request) (attempt.Kind, time.Duration) {
+		if r.URL.Path == "/impatient" {
+			return attempt.Left, 6 * time.Second
+		}
+		return attempt.Answered, 10 * time.Second
+	}}
+	s.play(t, func() {
+		s.steady(100, time.Second, append(slices.Repeat([]string{"/"}, 19), "/impatient")...)
+		time.Sleep(6 * time.Second)
+		s.steady(10, 2*time.Second, "/")
+	})
+	if n := s.count(refused); n > 0 {
+		t.Errorf("%d were refused because five clients of a hundred left", n)
 	}
 }
 

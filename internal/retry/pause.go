@@ -24,7 +24,8 @@ func (p *pause) Serve(x *attempt.Exchange) *attempt.Outcome {
 	s := p.budget.streaks.of(x.R, p.KeyOf)
 	// A write may be what succeeds, and a pause must leave time for the answer.
 	if s != nil && attempt.IsIdempotent(x.R.Method) && x.HasTime(2*p.pauseLength()) {
-		for s.pauses(p.beat()) {
+		// The request has a limit of its own, since one streak can follow another.
+		for ends := time.Now().Add(p.pauseLength()); time.Now().Before(ends) && s.pauses(p.beat()); {
 			if !sleep(x.Context(), jitter(p.beat())) {
 				return x.Interrupted()
 			}
