@@ -7,6 +7,7 @@ import (
 	"net/http/httptrace"
 	"sync"
 	"sync/atomic"
+	"time"
 )
 
 // cancellable makes a transport that heeds cancellation only while it dials, as
@@ -65,14 +66,24 @@ func (b *revocableBody) Read(p []byte) (int, error) {
 	return b.ReadCloser.Read(p)
 }
 
+// silentAfter is how long an abandoned Read has to wait to be taken for one that
+// will go on waiting.
+const silentAfter = time.Second
+
 // abandonable lets the end of ctx end a Read. Closing the body would too, but
-// races with that Read on the buffer of the upstream's stderr.
+// races with a Read that is taking in the upstream's stderr. So that is left to
+// the reader, unless the upstream has fallen silent.
 func abandonable(ctx context.Context, body io.ReadCloser) io.ReadCloser {
 	reader, writer := io.Pipe()
-	context.AfterFunc(ctx, func() { writer.CloseWithError(ctx.Err()) })
+	closeBody := sync.OnceFunc(func() { _ = body.Close() })
+	stop := context.AfterFunc(ctx, func() {
+		writer.CloseWithError(ctx.Err())
+		time.AfterFunc(silentAfter, closeBody)
+	})
 	go func() {
 		_, err := io.Copy(writer, body)
-		_ = body.Close()
+		stop()
+		closeBody()
 		writer.CloseWithError(err)
 	}()
 	return reader
