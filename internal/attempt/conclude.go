@@ -80,7 +80,9 @@ func (a *attempt) conclude() {
 		o.Kind = BadRequest
 	default:
 		o.Kind, o.trouble = Broken, describe(a.err)
-		o.provoked = upload.slow(now) || upload.declined(a.err)
+		// When net/http can't write a request it closes the connection itself, and now
+		// and then reports only that, in place of the words that blame the request.
+		o.provoked = upload.slow(now) || upload.declined(a.err) || errors.Is(a.err, net.ErrClosed)
 	}
 }
 

@@ -3,7 +3,6 @@ package attempt
 import (
 	"errors"
 	"io"
-	"net"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -88,7 +87,7 @@ func (u *upload) stalled(now time.Duration) bool {
 // had not read. The body may be all in the socket's buffers by then.
 func (u *upload) declined(err error) bool {
 	return u != nil && u.received.Load() >= bigUpload &&
-		(u.underWay() || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE) || errors.Is(err, net.ErrClosed))
+		(u.underWay() || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE))
 }
 
 // upstreamWait returns for how long, at most since began, the next move has
