@@ -80,9 +80,7 @@ func (a *attempt) conclude() {
 		o.Kind = BadRequest
 	default:
 		o.Kind, o.trouble = Broken, describe(a.err)
-		// When net/http can't write a request it closes the connection itself, and now
-		// and then reports only that, in place of the words that blame the request.
-		o.provoked = upload.slow(now) || upload.declined(a.err) || errors.Is(a.err, net.ErrClosed)
+		o.provoked = upload.slow(now) || upload.declined(a.err) || hidesWriteError(a.err)
 	}
 }
 
@@ -162,6 +160,14 @@ func IsUnsendable(err error) bool {
 	}
 	message := err.Error()
 	return slices.ContainsFunc(unsendable, func(words string) bool { return strings.Contains(message, words) })
+}
+
+// hidesWriteError reports whether net/http closed the connection because it could
+// not write the request, and now reports only the read that this ended. A write
+// that ends so is the reverse: the upstream's answer was at fault.
+func hidesWriteError(err error) bool {
+	failed, ok := errors.AsType[*net.OpError](err)
+	return ok && failed.Op == "read" && errors.Is(err, net.ErrClosed)
 }
 
 // describe names a transport's error in a few fixed words, free of addresses.

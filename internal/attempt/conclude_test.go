@@ -15,6 +15,7 @@ func TestOnlyTheUpstreamsOwnBreaksAreFailures(t *testing.T) {
 	proxy := &Proxy{original: &reverseproxy.Handler{LoadBalancing: new(reverseproxy.LoadBalancing)}}
 	for err, want := range map[error]Verdict{
 		io.EOF: Failure,
+		&net.OpError{Op: "write", Err: net.ErrClosed}:      Failure, // closed over an answer that is no HTTP
 		&net.OpError{Op: "read", Err: syscall.ECONNRESET}:  Failure,
 		errors.New(`invalid Trailer key "Content-Length"`): None,
 		&net.OpError{Op: "read", Err: net.ErrClosed}:       None, // net/http's other way to report that request

@@ -3,6 +3,7 @@ package attempt
 import (
 	"errors"
 	"io"
+	"net"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -87,7 +88,7 @@ func (u *upload) stalled(now time.Duration) bool {
 // had not read. The body may be all in the socket's buffers by then.
 func (u *upload) declined(err error) bool {
 	return u != nil && u.received.Load() >= bigUpload &&
-		(u.underWay() || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE))
+		(u.underWay() || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE) || errors.Is(err, net.ErrClosed))
 }
 
 // upstreamWait returns for how long, at most since began, the next move has
