@@ -133,6 +133,8 @@ func dialsByRequest(proxy *reverseproxy.Handler) bool {
 		lookedUp = usesRequest(source.Name) || usesRequest(source.Port)
 	case *reverseproxy.SRVUpstreams:
 		lookedUp = usesRequest(source.Name) || usesRequest(source.Service) || usesRequest(source.Proto)
+	case *reverseproxy.MultiUpstreams:
+		lookedUp = true // it hides its sources
 	}
 	return lookedUp || slices.ContainsFunc(proxy.Upstreams, func(u *reverseproxy.Upstream) bool { return usesRequest(u.Dial) })
 }
