@@ -11,8 +11,8 @@ import (
 // A dropper drops a URL's copies when an answer makes them wrong.
 type dropper struct {
 	*layer
+	question     question
 	store        *store
-	url          Key
 	writes, done bool
 }
 
@@ -41,7 +41,8 @@ func (d *dropper) heed(o *attempt.Outcome) {
 func (d *dropper) drop() {
 	if !d.done {
 		d.done = true
-		d.unshare(d.url, d.store.drop(d.url))
+		url := d.question.urlKey()
+		d.unshare(url, d.store.drop(url))
 	}
 }
 

@@ -32,46 +32,83 @@ func (d digest) list(values []string) digest {
 
 func (d digest) target(u *url.URL) digest { return d.text(u.Path).text(u.RawPath).text(u.RawQuery) }
 
-// urlKey names the URL that the client asked for.
-func urlKey(r *http.Request, original *url.URL) Key {
-	scheme := "http"
-	if r.TLS != nil {
-		scheme = "https"
-	}
-	return sha256.Sum256(make(digest, 0, 256).text(scheme).text(strings.ToLower(r.Host)).target(cmp.Or(original, r.URL)))
-}
-
 // A shape says which requests a copy of a URL is for.
 type shape struct {
 	Public bool
 	Vary   string // canonical names, joined by commas
 }
 
-// scopes name what a request asks of the upstream, and that together with who asks.
-type scopes struct{ public, private Key }
+// A question is what a request asks, and who asks it. Its keys are hashed only
+// when they are needed, and an answer that repeats its copy needs just one.
+type question struct {
+	request  *http.Request
+	original *url.URL // as the client sent it
+	ignored  ignored
 
-func scopesOf(r *http.Request, url Key, ignored ignored) (s scopes) {
-	// A rewrite, or a proxy in front, can make one URL mean several things.
-	d := append(make(digest, 0, 1024).text("scope"), url[:]...).target(r.URL)
-	d = d.list(r.Header["X-Forwarded-Host"]).list(r.Header["X-Forwarded-Proto"])
-	s.public = sha256.Sum256(d)
+	identified bool
+	ip, user   string
+}
 
-	ip, _ := caddyhttp.GetVar(r.Context(), caddyhttp.ClientIPVarKey).(string)
-	var user string
-	if replacer, ok := r.Context().Value(caddy.ReplacerCtxKey).(*caddy.Replacer); ok {
-		user, _ = replacer.GetString("http.auth.user.id")
+// freeze keeps later edits of the request from changing the keys.
+func (q *question) freeze() {
+	q.identify()
+	q.request = q.request.Clone(q.request.Context())
+}
+
+func (q *question) identify() {
+	if q.identified {
+		return
 	}
+	ctx := q.request.Context()
+	q.identified = true
+	q.ip, _ = caddyhttp.GetVar(ctx, caddyhttp.ClientIPVarKey).(string)
+	if replacer, ok := ctx.Value(caddy.ReplacerCtxKey).(*caddy.Replacer); ok {
+		q.user, _ = replacer.GetString("http.auth.user.id")
+	}
+}
+
+func (q *question) addURL(d digest) digest {
+	scheme := "http"
+	if q.request.TLS != nil {
+		scheme = "https"
+	}
+	return d.text(scheme).text(strings.ToLower(q.request.Host)).target(cmp.Or(q.original, q.request.URL))
+}
+
+// urlKey names the URL that the client asked for.
+func (q *question) urlKey() Key { return sha256.Sum256(q.addURL(make(digest, 0, 256))) }
+
+// keyFor names the copy of that shape which would serve the request.
+func (q *question) keyFor(s shape) Key {
+	header := q.request.Header
+	// A rewrite, or a proxy in front, can make one URL mean several things.
+	d := q.addURL(make(digest, 0, 512)).target(q.request.URL)
+	d = d.list(header["X-Forwarded-Host"]).list(header["X-Forwarded-Proto"]).text(s.Vary)
+	for vary := s.Vary; vary != ""; {
+		var name string
+		name, vary, _ = strings.Cut(vary, ",")
+		d = d.list(header[name])
+	}
+	if !s.Public {
+		d = q.addCaller(d)
+	}
+	return sha256.Sum256(d)
+}
+
+func (q *question) addCaller(d digest) digest {
+	q.identify()
+	r := q.request
 	var certificate []byte
 	if r.TLS != nil && len(r.TLS.PeerCertificates) > 0 {
 		certificate = r.TLS.PeerCertificates[0].Raw
 	}
 	// The ignored names count too: a reload that shortens the list must not hand
 	// a copy made with such a header to a request without it.
-	d = d.text(ip).text(user).text(string(certificate)).list(ignored)
+	d = d.text(q.ip).text(q.user).text(string(certificate)).list(q.ignored)
 
-	names := make([]string, 0, 32)
+	names := make([]string, 0, 16)
 	for name := range r.Header {
-		if !isHarmless(name) && !ignored.has(name) {
+		if !isHarmless(name) && !q.ignored.has(name) {
 			names = append(names, name)
 		}
 	}
@@ -79,24 +116,7 @@ func scopesOf(r *http.Request, url Key, ignored ignored) (s scopes) {
 	for _, name := range names {
 		d = d.text(name).list(r.Header[name])
 	}
-	s.private = sha256.Sum256(d)
-	return s
-}
-
-// key names the copy of that shape for a request with these headers.
-func (s *scopes) key(shape shape, header http.Header) Key {
-	scope := s.private
-	if shape.Public {
-		scope = s.public
-	}
-	if shape.Vary == "" {
-		return scope
-	}
-	d := append(make(digest, 0, 256).text("vary"), scope[:]...)
-	for name := range strings.SplitSeq(shape.Vary, ",") {
-		d = d.text(name).list(header[name])
-	}
-	return sha256.Sum256(d)
+	return d
 }
 
 // ignored holds the canonical names of ignore_headers, sorted.

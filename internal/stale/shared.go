@@ -67,7 +67,7 @@ func (q quota) allows(size int) bool {
 }
 
 // share sends a to the fleet if it is news, or if the fleet's copy is getting old.
-func (r *read) share(key Key, a *answer) {
+func (r *read) share(url, key Key, a *answer) {
 	if r.Shared == nil || !a.Shape.Public {
 		return
 	}
@@ -81,14 +81,14 @@ func (r *read) share(key Key, a *answer) {
 		return
 	}
 	data := bytes.NewBuffer([]byte{version})
-	if gob.NewEncoder(data).Encode(parcel{r.url, key, a.terms, a.Header, a.Body, now - a.began, now - a.received}) != nil {
+	if gob.NewEncoder(data).Encode(parcel{url, key, a.terms, a.Header, a.Body, now - a.began, now - a.received}) != nil {
 		return
 	}
 	a.sharedAt, a.unshared = now, false
 	a.page.shared.Store(true)
-	r.Shared.Put(r.url, data.Bytes(), left)
-	if r.store.page(r.url) != a.page { // a drop may have overtaken the Put
-		r.Shared.Drop(r.url)
+	r.Shared.Put(url, data.Bytes(), left)
+	if r.store.page(url) != a.page { // a drop may have overtaken the Put
+		r.Shared.Drop(url)
 	}
 }
 
@@ -114,7 +114,7 @@ func (c *Copies) Adopt(s *Settings, data []byte, waited time.Duration) {
 	}
 	store, sent := c.open(s.MaxSize), attempt.Now()-waited
 	a := &answer{content: content{p.Terms, p.Header, p.Body}, began: sent - p.SinceBegan, received: sent - p.SinceReceived, sharedAt: sent}
-	if a.page = store.pageFor(p.URL, nil, a.began, s.TTL); a.page != nil {
+	if a.page = store.pageFor(p.URL, a.began, s.TTL); a.page != nil {
 		a.page.shared.Store(true)
 		store.put(p.Key, a, s.TTL)
 	}

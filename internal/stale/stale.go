@@ -43,7 +43,11 @@ func (l *layer) Serve(x *attempt.Exchange) *attempt.Outcome {
 		return l.next.Serve(x)
 	}
 	original, _ := x.R.Context().Value(caddyhttp.OriginalRequestCtxKey).(http.Request)
-	d := dropper{layer: l, store: l.copies.open(l.MaxSize), url: urlKey(x.R, original.URL), writes: !isRead(x.R.Method)}
+	d := dropper{layer: l, store: l.copies.open(l.MaxSize), writes: !isRead(x.R.Method)}
+	d.question = question{request: x.R, original: original.URL, ignored: l.ignored}
+	if len(x.ProxyConfig().HandleResponse) > 0 { // its routes may edit the request in place
+		d.question.freeze()
+	}
 	if d.writes || original.Method != x.R.Method || !isPlain(x.R) {
 		return d.pass(x)
 	}
@@ -64,8 +68,6 @@ type read struct {
 	dropper
 	x       *attempt.Exchange
 	began   time.Duration
-	scopes  scopes
-	page    *page // the URL's when the request began, or nil
 	preset  preset
 	tee     tee
 	outcome *attempt.Outcome // once the upstream's answer is on its way
@@ -73,13 +75,8 @@ type read struct {
 
 func (r *read) serve() *attempt.Outcome {
 	x := r.x
-	r.scopes = scopesOf(x.R, r.url, r.ignored)
-	r.page = r.store.page(r.url)
 	r.preset.note(x.W.Header())
-	x.Watchers = append(x.Watchers, r)
-	if r.page != nil {
-		x.Replacers = append(x.Replacers, r)
-	}
+	x.Watchers, x.Replacers = append(x.Watchers, r), append(x.Replacers, r)
 
 	o := r.forward()
 	r.heed(o)
@@ -129,7 +126,7 @@ func (r *read) usable() *answer {
 	if len(header["If-Match"]) > 0 || len(header["If-Unmodified-Since"]) > 0 {
 		return nil
 	}
-	a := r.newest(r.store.page(r.url))
+	a := r.newest()
 	if a == nil {
 		return nil
 	}
@@ -143,14 +140,13 @@ func (r *read) usable() *answer {
 	return a
 }
 
-// newest returns the latest of p's copies that match the request, or nil.
-func (r *read) newest(p *page) (newest *answer) {
+// newest returns the latest of the copies that match the request, or nil.
+func (r *read) newest() (newest *answer) {
+	p := r.store.page(r.question.urlKey())
 	for _, s := range p.allShapes() {
-		if a := r.store.answer(r.keyFor(s)); a != nil && a.page == p && (newest == nil || a.began > newest.began) {
+		if a := r.store.answer(r.question.keyFor(s)); a != nil && a.page == p && (newest == nil || a.began > newest.began) {
 			newest = a
 		}
 	}
 	return newest
 }
-
-func (r *read) keyFor(s shape) Key { return r.scopes.key(s, r.x.R.Header) }

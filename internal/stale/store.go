@@ -74,7 +74,7 @@ type store struct {
 type entry struct {
 	page   *page
 	answer *answer
-	life   time.Duration
+	until  time.Duration // on the clock of [attempt.Now]
 }
 
 // What an entry and a header line take beside their bytes, with a margin:
@@ -89,7 +89,7 @@ func newStore() *store {
 	return &store{quota: newQuota(), cache: otter.Must(&otter.Options[Key, entry]{
 		MaximumWeight:    1,
 		Weigher:          func(_ Key, e entry) uint32 { return uint32(min(e.weight(), math.MaxUint32)) },
-		ExpiryCalculator: otter.ExpiryWritingFunc(func(e otter.Entry[Key, entry]) time.Duration { return e.Value.life }),
+		ExpiryCalculator: otter.ExpiryWritingFunc(func(e otter.Entry[Key, entry]) time.Duration { return max(e.Value.until-attempt.Now(), 1) }),
 		// Evicting on the writer's goroutine keeps a burst from overrunning the bound.
 		Executor: func(task func()) { task() },
 	})}
@@ -118,17 +118,22 @@ func (s *store) answer(key Key) *answer {
 	return e.answer
 }
 
-// pageFor returns the page for an answer that began at that time, when the URL's
-// page was known. It returns nil if the URL has been dropped since.
-func (s *store) pageFor(url Key, known *page, began, ttl time.Duration) (p *page) {
-	s.cache.Compute(url, func(e entry, found bool) (entry, otter.ComputeOp) {
-		if dropped := time.Duration(s.lastDrop(url).Load()); (!found || e.page != known) && dropped != 0 && dropped >= began {
+// pageFor returns the page for an answer that began at that time, and has it last
+// for ttl. It returns nil if the URL has been dropped since.
+func (s *store) pageFor(url Key, began, ttl time.Duration) (p *page) {
+	now, ttl := attempt.Now(), min(ttl, longest)
+	if e, _ := s.cache.GetIfPresent(url); e.page != nil && e.page.madeAt < began && e.until >= now+ttl {
+		return e.page
+	}
+	s.cache.Compute(url, func(e entry, _ bool) (entry, otter.ComputeOp) {
+		if dropped := time.Duration(s.lastDrop(url).Load()); (e.page == nil || e.page.madeAt >= began) && dropped != 0 && dropped >= began {
 			return e, otter.CancelOp
 		}
 		if p = e.page; p == nil {
-			p = new(page)
+			p = &page{madeAt: attempt.Now()}
 		}
-		return entry{page: p, life: ttl}, otter.WriteOp
+		// The time to spare saves the next answers this write.
+		return entry{page: p, until: now + ttl + ttl/8}, otter.WriteOp
 	})
 	return p
 }
@@ -137,11 +142,12 @@ func (s *store) pageFor(url Key, known *page, began, ttl time.Duration) (p *page
 func (s *store) put(key Key, a *answer, ttl time.Duration) {
 	a.page.add(a.Shape)
 	s.cache.Compute(key, func(e entry, _ bool) (entry, otter.ComputeOp) {
-		life := a.lifeLeft(attempt.Now(), ttl)
+		now := attempt.Now()
+		life := a.lifeLeft(now, min(ttl, longest))
 		if life <= 0 || e.answer != nil && e.answer.began > a.began {
 			return e, otter.CancelOp
 		}
-		return entry{answer: a, life: life}, otter.WriteOp
+		return entry{answer: a, until: now + life}, otter.WriteOp
 	})
 }
 
@@ -149,6 +155,9 @@ func (s *store) put(key Key, a *answer, ttl time.Duration) {
 func (s *store) drop(url Key) *page {
 	s.lastDrop(url).Store(int64(attempt.Now()))
 	e, _ := s.cache.Invalidate(url)
+	if e.page != nil {
+		e.page.dropped.Store(true)
+	}
 	return e.page
 }
 
@@ -161,8 +170,10 @@ const maxShapes = 4
 
 // A page tells how to look for the copies of one URL.
 type page struct {
-	shapes atomic.Pointer[[]shape]
-	shared atomic.Bool // other instances may have a copy
+	madeAt  time.Duration
+	shapes  atomic.Pointer[[]shape]
+	dropped atomic.Bool
+	shared  atomic.Bool // other instances may have a copy
 }
 
 func (p *page) allShapes() []shape {

@@ -94,12 +94,12 @@ func (t *tee) record() (ok bool) {
 			return false
 		}
 	}
-	t.key = r.keyFor(t.terms.Shape)
+	t.key = r.question.keyFor(t.terms.Shape)
 	t.earlier = r.store.answer(t.key)
 	t.header, t.sameHeader = r.headerToKeep(sent, t.earlier)
 	if e := t.earlier; e != nil {
 		looksTheSame := t.sameHeader && (length < 0 || length == int64(len(e.Body)))
-		if e.pace != nil && e.page == r.page && !e.pace.allows(looksTheSame) {
+		if e.pace != nil && !e.page.dropped.Load() && !e.pace.allows(looksTheSame) {
 			return true
 		}
 		t.body.earlier = e.Body
@@ -120,21 +120,26 @@ func (t *tee) finish() {
 		return
 	}
 	e := t.earlier
-	if e != nil && !changed && t.sameHeader && e.page == r.page && e.terms == t.terms && t.received-e.received < renewal {
+	if e != nil && !changed && t.sameHeader && !e.page.dropped.Load() && e.terms == t.terms && t.received-e.received < renewal {
 		return
 	}
 
-	a := &answer{content: content{t.terms, t.header, body}, began: r.began, received: t.received}
+	url := r.question.urlKey()
+	p := r.store.pageFor(url, r.began, r.TTL)
+	if p == nil {
+		return
+	}
+	a := &answer{content: content{t.terms, t.header, body}, page: p, began: r.began, received: t.received}
 	if e != nil {
-		a.pace, a.sharedAt, a.unshared = e.pace, e.sharedAt, e.unshared || changed || e.page != r.page
+		a.pace, a.sharedAt, a.unshared = e.pace, e.sharedAt, e.unshared || changed || e.page != p
 	}
 	if len(body) <= largeBody {
 		a.pace = nil
 	} else if a.pace == nil {
 		a.pace = newPace()
 	}
-	if !a.Shape.Public && slices.ContainsFunc(r.page.allShapes(), func(s shape) bool { return s.Public }) {
+	if !a.Shape.Public && slices.ContainsFunc(p.allShapes(), func(s shape) bool { return s.Public }) {
 		r.supersede()
 	}
-	r.keep(t.key, a)
+	r.keep(url, t.key, a)
 }

@@ -5,16 +5,14 @@ import (
 	"time"
 )
 
-func (r *read) keep(key Key, a *answer) {
-	if a.page = r.store.pageFor(r.url, r.page, r.began, r.TTL); a.page != nil {
-		r.share(key, a)
-		r.store.put(key, a, r.TTL)
-	}
+func (r *read) keep(url, key Key, a *answer) {
+	r.share(url, key, a)
+	r.store.put(key, a, r.TTL)
 }
 
 // confirm restarts the TTL of the copy that a 304 names.
 func (r *read) confirm(now time.Duration) {
-	a, upstream := r.newest(r.page), r.outcome.Header
+	a, upstream := r.newest(), r.outcome.Header
 	if a == nil || now-a.received < renewal || upstream.Get("Etag") == "" || upstream.Get("Etag") != a.Header.Get("Etag") {
 		return
 	}
@@ -29,10 +27,10 @@ func (r *read) confirm(now time.Duration) {
 	var ok bool
 	renewed.terms, ok = termsOf(view{header: renewed.Header}, upstream, r.x.ProxyConfig())
 	delete(renewed.Header, "Age")
-	if ok && renewed.Shape == a.Shape {
-		r.keep(r.keyFor(a.Shape), &renewed)
-	} else {
+	if !ok || renewed.Shape != a.Shape {
 		r.supersede()
+	} else if url := r.question.urlKey(); r.store.pageFor(url, r.began, r.TTL) == a.page {
+		r.keep(url, r.question.keyFor(a.Shape), &renewed)
 	}
 }
 
@@ -40,14 +38,15 @@ func (r *read) confirm(now time.Duration) {
 // got an answer that can't take their place. What only a signed-in caller is
 // told leaves the public copy alone.
 func (r *read) supersede() {
-	header := r.x.R.Header
+	url, header := r.question.urlKey(), r.question.request.Header
+	p := r.store.page(url)
 	signedIn := len(header["Authorization"]) > 0 || len(header["Cookie"]) > 0 || len(r.outcome.Header["Set-Cookie"]) > 0
-	for _, s := range r.page.allShapes() {
+	for _, s := range p.allShapes() {
 		if s.Public && signedIn {
 			continue
 		}
-		if _, was := r.store.cache.Invalidate(r.keyFor(s)); was && s.Public {
-			r.unshare(r.url, r.page)
+		if _, was := r.store.cache.Invalidate(r.question.keyFor(s)); was && s.Public {
+			r.unshare(url, p)
 		}
 	}
 }
