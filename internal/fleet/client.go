@@ -18,6 +18,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/caddybreaker/caddy-breaker/internal/fleet/link"
+	"github.com/caddybreaker/caddy-breaker/internal/wait"
 )
 
 const (
@@ -31,7 +32,7 @@ const (
 type Client struct {
 	link    *link.Link
 	clock   clock
-	bell    link.Bell
+	bell    wait.Bell
 	inbox   inbox
 	turns   *xsync.Map[circuitID, *turn] // of the circuits that are open for the fleet
 	readAt  atomic.Pointer[time.Time]    // when the last call began, or nil if it failed
@@ -54,7 +55,7 @@ type Client struct {
 // New returns a Client that does nothing until Start. now is the clock of the host's breakers.
 func New(l *link.Link, now func() time.Time) *Client {
 	return &Client{
-		link: l, clock: clock{now: now}, bell: link.NewBell(), turns: xsync.NewMap[circuitID, *turn](), tried: make(chan struct{}),
+		link: l, clock: clock{now: now}, bell: wait.NewBell(), turns: xsync.NewMap[circuitID, *turn](), tried: make(chan struct{}),
 		circuits: make(map[circuitID]*circuit), unsent: make(map[*circuit]struct{}), watched: make(map[*circuit]struct{}),
 		resets: resets{byID: make(map[string]*reset), since: now()},
 	}

@@ -3,13 +3,14 @@ package fleet
 import (
 	"context"
 	"crypto/rand"
+	_ "embed"
 	"encoding/json"
 	"slices"
 	"time"
 
-	"github.com/redis/go-redis/v9"
 	"go.uber.org/zap"
 
+	"github.com/caddybreaker/caddy-breaker/internal/fleet/link"
 	"github.com/caddybreaker/caddy-breaker/internal/holds"
 )
 
@@ -22,15 +23,11 @@ type heldRules struct {
 	changed bool   // the host's, since
 }
 
-// holdsScript returns the version and the rules. Given new ones, it first stores
-// them, unless the version has moved.
-var holdsScript = redis.NewScript(`
-if #ARGV > 0 and (redis.call('HGET', KEYS[1], 'version') or '') == ARGV[1] then
-  redis.call('HSET', KEYS[1], 'version', ARGV[2], 'rules', ARGV[3])
-  redis.pcall('PUBLISH', ARGV[4], ARGV[5])
-end
-local stored = redis.call('HMGET', KEYS[1], 'version', 'rules')
-return { stored[1] or '', stored[2] or '[]' }`)
+var (
+	//go:embed holds.lua
+	holdsSource string
+	holdsScript = link.NewScript(holdsSource)
+)
 
 // HoldsChanged has the other instances merge the host's book with theirs.
 func (c *Client) HoldsChanged() { c.leave(func(n *notes) { n.holdsChanged = true }) }

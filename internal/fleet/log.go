@@ -13,9 +13,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/redis/go-redis/v9"
-
 	"github.com/caddybreaker/caddy-breaker/internal/api"
+	"github.com/caddybreaker/caddy-breaker/internal/fleet/link"
 )
 
 const (
@@ -89,7 +88,7 @@ type news struct {
 var (
 	//go:embed log.lua
 	logSource string
-	logScript = redis.NewScript(logSource)
+	logScript = link.NewScript(logSource)
 )
 
 // call writes those records whose circuits nobody has written since the client's

@@ -1,16 +1,16 @@
 -- Adds the caller's records to the log and returns a page of what it has not read.
 -- A record is skipped if its id has been written since the caller last read.
+-- Redis checks maxmemory only at a script's first write. Here that is always one which it allows: the log is bounded.
 local head, log, index, holds = KEYS[1], KEYS[2], KEYS[3], KEYS[4]
 local knownEpoch, read, spareEpoch, channel, instance = ARGV[1], tonumber(ARGV[2]), ARGV[3], ARGV[4], ARGV[5]
 local maxRecords, life, pageSize = tonumber(ARGV[6]), tonumber(ARGV[7]), tonumber(ARGV[8])
 
-local time = redis.call('TIME')
-local now = time[1] * 1000 + math.floor(time[2] / 1000)
 local stored = redis.call('HMGET', head, 'epoch', 'seq', 'oldest')
 local epoch, seq, oldest = stored[1], tonumber(stored[2]) or 0, tonumber(stored[3]) or 1
 local changed = false
 
 if not epoch or epoch == knownEpoch and read > seq then -- flushed, or restored from an older snapshot
+  redis.call('PEXPIRE', head, life)
   redis.call('HSET', head, 'epoch', spareEpoch)
   if not epoch then
     redis.call('DEL', log, index)
@@ -26,9 +26,9 @@ else
     local last = tonumber(redis.call('HGET', index, id)) or 0
     if last <= read then
       seq, changed = seq + 1, true
-      redis.call('HSET', index, id, seq)
       redis.call('ZREMRANGEBYSCORE', log, last, last)
-      redis.call('ZADD', log, seq, string.format('%d %d %s ', seq, now, id) .. ARGV[i + 1])
+      redis.call('HSET', index, id, seq)
+      redis.call('ZADD', log, seq, table.concat({ digits(seq), digits(now), id, ARGV[i + 1] }, ' '))
     end
   end
 end

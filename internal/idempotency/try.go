@@ -15,6 +15,7 @@ import (
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp/reverseproxy"
 
 	"github.com/caddybreaker/caddy-breaker/internal/attempt"
+	"github.com/caddybreaker/caddy-breaker/internal/wait"
 )
 
 // A try is one round trip, on a goroutine and under a context of its own. It reads
@@ -36,7 +37,7 @@ type try struct {
 	end     ending
 	readErr error
 
-	grown chan struct{} // tells the reader of more in kept
+	grown wait.Bell // tells the reader of more in kept
 	mu    sync.Mutex
 	kept  []byte
 
@@ -55,7 +56,7 @@ const (
 func newTry(r *http.Request, limit int64) (*try, *http.Request) {
 	t := &try{
 		wanted: r.Context(), limit: limit,
-		answered: make(chan struct{}), ended: make(chan struct{}), grown: make(chan struct{}, 1),
+		answered: make(chan struct{}), ended: make(chan struct{}), grown: wait.NewBell(),
 	}
 	t.begun = make(chan struct{})
 	begin := sync.OnceFunc(func() { close(t.begun) })
@@ -95,6 +96,9 @@ func (t *try) run(r *http.Request, send func(*http.Request) (*http.Response, err
 	if t.err != nil {
 		close(t.answered)
 		return
+	}
+	if header := t.response.Header; header != nil && header.Get("Date") == "" { // or a replay would be dated anew
+		header.Set("Date", time.Now().UTC().Format(http.TimeFormat))
 	}
 	t.passed = new(*t.response)
 	t.passed.Header, t.passed.Trailer = t.response.Header.Clone(), t.response.Trailer.Clone()
@@ -148,10 +152,7 @@ func (t *try) readAnswer() (ending, error) {
 		case err != nil:
 			return endedWhole, nil
 		}
-		select {
-		case t.grown <- struct{}{}:
-		default:
-		}
+		t.grown.Ring()
 	}
 }
 
@@ -161,18 +162,7 @@ func (t *try) endsSoon(ctx context.Context) bool {
 	if t.passed.ContentLength == 0 && (t.passed.ProtoMajor > 0 || t.passed.Header.Get("Content-Length") != "") { // the headers are the end
 		return true
 	}
-	if isStream(t.passed.Header) {
-		return false
-	}
-	timer := time.NewTimer(headerGrace)
-	defer timer.Stop()
-	select {
-	case <-t.ended:
-		return true
-	case <-timer.C:
-	case <-ctx.Done():
-	}
-	return false
+	return !isStream(t.passed.Header) && wait.Until(ctx, t.ended, headerGrace)
 }
 
 // close ends the try and frees its connection. What it has read stays readable.

@@ -4,12 +4,15 @@
 package limiter
 
 import (
+	"cmp"
 	"container/list"
 	"context"
 	"errors"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/caddybreaker/caddy-breaker/internal/wait"
 )
 
 var (
@@ -75,7 +78,7 @@ func NewPool() *Pool {
 func (p *Pool) Acquire(ctx context.Context, key string, policy *Policy) (Slot, error) {
 	e := p.enter(key, policy, !policy.NoPause)
 	if e.pause != nil {
-		_ = await(ctx, e.pause, e.pauseLeft) // if its time is up, entering again ends it
+		wait.Until(ctx, e.pause, e.pauseLeft) // if its time is up, entering again ends it
 		p.paused.Add(-1)
 		if err := ctx.Err(); err != nil {
 			return Slot{}, err
@@ -86,8 +89,7 @@ func (p *Pool) Acquire(ctx context.Context, key string, policy *Policy) (Slot, e
 	if w == nil {
 		return e.slot, e.err
 	}
-	err := await(ctx, w.granted, policy.MaxWait)
-	if err == nil {
+	if wait.Until(ctx, w.granted, policy.MaxWait) && ctx.Err() == nil {
 		return w.slot, nil
 	}
 	p.mu.Lock()
@@ -97,7 +99,7 @@ func (p *Pool) Acquire(ctx context.Context, key string, policy *Policy) (Slot, e
 	}
 	p.mu.Unlock()
 	w.slot.Release() // in case it was granted just as the wait ended
-	return Slot{}, err
+	return Slot{}, cmp.Or(ctx.Err(), ErrWaitedTooLong)
 }
 
 // An entry is what a request gets at once: a slot, an error, a place in the queue or a pause.
@@ -144,19 +146,6 @@ func (p *Pool) Stats() Stats {
 	defer p.mu.Unlock()
 	p.advance(&p.own)
 	return Stats{InFlight: p.inFlight, Queued: p.queued + int(p.paused.Load()), Limit: p.own.limit()}
-}
-
-func await(ctx context.Context, done <-chan struct{}, maxWait time.Duration) error {
-	timer := time.NewTimer(maxWait)
-	defer timer.Stop()
-	select {
-	case <-done:
-		return ctx.Err()
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-timer.C:
-		return ErrWaitedTooLong
-	}
 }
 
 func (p *Pool) gate(key string) *gate {

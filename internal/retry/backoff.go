@@ -1,7 +1,6 @@
 package retry
 
 import (
-	"context"
 	"math/rand/v2"
 	"time"
 )
@@ -25,14 +24,3 @@ func (b Backoff) before(n int, below func(int64) int64) time.Duration {
 
 // jitter returns a wait of about d at most, and never so short that a loop would spin.
 func jitter(d time.Duration) time.Duration { return time.Millisecond + rand.N(d+1) }
-
-// sleep reports whether ctx is still alive after d.
-func sleep(ctx context.Context, d time.Duration) bool {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-	case <-ctx.Done():
-	}
-	return ctx.Err() == nil
-}

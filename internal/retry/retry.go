@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/caddybreaker/caddy-breaker/internal/attempt"
+	"github.com/caddybreaker/caddy-breaker/internal/wait"
 )
 
 // Settings are one directive's rules for retries.
@@ -140,7 +141,7 @@ func (r *request) wait(o *attempt.Outcome) bool {
 		latest := time.Now().Add(longest)
 		next := stay
 		for nap := shortest; next == stay; nap = r.nap(latest) {
-			if !sleep(r.x.Context(), nap) || !r.x.CircuitsClosed() || hung() {
+			if !wait.For(r.x.Context(), nap) || !r.x.CircuitsClosed() || hung() {
 				return false
 			}
 			next = r.advice(latest)

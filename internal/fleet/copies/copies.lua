@@ -1,7 +1,5 @@
 -- One route's stale copies. ARGV: the step, then its own.
 local bodies, expiry = KEYS[1], KEYS[2]
-local time = redis.call('TIME')
-local now = time[1] * 1000 + math.floor(time[2] / 1000)
 
 local function remove(url)
   local size = redis.call('HSTRLEN', bodies, url)
@@ -20,15 +18,12 @@ function steps.put(channel, heading, url, data, ttl, maxSize)
     redis.call('DEL', bodies)
   end
   remove(url)
-  local value = string.format('%d ', now) .. data
+  local value = digits(now) .. ' ' .. data
   redis.call('HSET', bodies, url, value)
   redis.call('HINCRBY', bodies, 'size', #value)
   redis.call('ZADD', expiry, now + ttl, url)
-  for _, key in ipairs(KEYS) do
-    if redis.call('PTTL', key) < tonumber(ttl) then
-      redis.call('PEXPIRE', key, ttl)
-    end
-  end
+  outlast(bodies, tonumber(ttl))
+  outlast(expiry, tonumber(ttl))
   for _ = 1, 1000 do
     local first = redis.call('ZRANGE', expiry, 0, 0, 'WITHSCORES')
     if not first[1] or tonumber(first[2]) > now and tonumber(redis.call('HGET', bodies, 'size')) <= tonumber(maxSize) then
@@ -64,7 +59,7 @@ function steps.fetch(enough, ...)
   for _, url in ipairs({ ... }) do
     local value = redis.call('HGET', bodies, url) or ''
     local written, start = string.match(value, '^(%d+) ()')
-    reply[#reply + 1] = written and string.format('%dms', math.max(now - written, 0)) or ''
+    reply[#reply + 1] = written and digits(math.max(now - written, 0)) .. 'ms' or ''
     reply[#reply + 1] = written and string.sub(value, start) or ''
     size = size + #value
     if size >= tonumber(enough) then

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	_ "embed"
 	"errors"
 	"fmt"
 	"net/url"
@@ -17,6 +18,8 @@ import (
 	"github.com/redis/go-redis/v9"
 	"github.com/redis/go-redis/v9/maintnotifications"
 	"go.uber.org/zap"
+
+	"github.com/caddybreaker/caddy-breaker/internal/wait"
 )
 
 const (
@@ -79,6 +82,12 @@ func (l *Link) Channel(name string) string {
 	return l.prefix + name + ":" + strconv.Itoa(l.client.Options().DB)
 }
 
+//go:embed prelude.lua
+var prelude string
+
+// NewScript returns a script that may use what prelude.lua defines.
+func NewScript(source string) *redis.Script { return redis.NewScript(prelude + source) }
+
 // Run runs a script that returns a list of strings.
 func (l *Link) Run(ctx context.Context, script *redis.Script, keys []string, args ...any) ([]string, error) {
 	ctx, cancel := context.WithTimeout(ctx, Timeout)
@@ -111,7 +120,7 @@ func (l *Link) Listen(ctx context.Context, channel string, subscribed func(), re
 	context.AfterFunc(ctx, func() { _ = subscription.Close() })
 	var accepted atomic.Bool
 	go func() {
-		for Pause(ctx, pingEvery) {
+		for wait.For(ctx, pingEvery) {
 			if accepted.Load() {
 				_ = subscription.Ping(ctx) // the read tells
 			}
@@ -135,18 +144,8 @@ func (l *Link) Listen(ctx context.Context, channel string, subscribed func(), re
 		}
 		if err != nil {
 			accepted.Store(false)
-			Pause(ctx, RetryEvery)
+			wait.For(ctx, RetryEvery)
 		}
-	}
-}
-
-// Pause waits for d, and reports false if ctx ends first.
-func Pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
 	}
 }
 
@@ -168,17 +167,3 @@ func (l libraryLog) Printf(_ context.Context, format string, args ...any) {
 
 // Close ends the connections.
 func (l *Link) Close() { _ = l.client.Close() }
-
-// A Bell wakes one goroutine. Rings that come while it is busy count as one.
-type Bell chan struct{}
-
-// NewBell returns a Bell that has not rung.
-func NewBell() Bell { return make(Bell, 1) }
-
-// Ring never blocks.
-func (b Bell) Ring() {
-	select {
-	case b <- struct{}{}:
-	default:
-	}
-}

@@ -13,10 +13,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/redis/go-redis/v9"
-
 	"github.com/caddybreaker/caddy-breaker/internal/fleet/link"
 	"github.com/caddybreaker/caddy-breaker/internal/idempotency"
+	"github.com/caddybreaker/caddy-breaker/internal/wait"
 )
 
 const (
@@ -30,7 +29,7 @@ const (
 var (
 	//go:embed records.lua
 	source string
-	script = redis.NewScript(source)
+	script = link.NewScript(source)
 
 	errDown = errors.New("redis is down")
 )
@@ -150,7 +149,7 @@ type hold struct {
 }
 
 func (h *hold) renew(ctx context.Context) {
-	for link.Pause(ctx, renewEvery) {
+	for wait.For(ctx, renewEvery) {
 		// After a failure the next may work; if none does, the record becomes Unknown.
 		_, _ = h.store.run(ctx, "renew", h.key.Name, text(h.key.Caller), h.token, h.ttl, lease.Milliseconds())
 	}

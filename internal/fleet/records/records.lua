@@ -3,15 +3,7 @@ local step, prefix, name = ARGV[1], ARGV[2], ARGV[3]
 local FREE, RUNNING, UNKNOWN, TOO_LARGE = '0', '1', '3', '4'
 local COMMON = string.rep('0', 32)
 
-local time = redis.call('TIME')
-local now = time[1] * 1000 + math.floor(time[2] / 1000)
 local callersKey = prefix .. 'callers:' .. name
-
-local function outlast(key, life)
-  if redis.call('PTTL', key) < life then
-    redis.call('PEXPIRE', key, life)
-  end
-end
 
 local function load(caller)
   local key = prefix .. 'record:' .. name .. ':' .. caller
