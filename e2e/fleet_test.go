@@ -141,6 +141,28 @@ func TestFleetSharesTripsResetsAndHolds(t *testing.T) {
 	}
 }
 
+func TestFleetSharesAndReplaysOnAFullRedis(t *testing.T) {
+	t.Parallel()
+	f := startTrio(t, "threshold 1\ncooldown 1h\nkey header X-Tenant\nidempotency")
+	pay := func(c *testkit.Caddy, key string) testkit.Response {
+		return c.Do(c.Request("POST", "/", "", "Host: shop.localhost", "Idempotency-Key: "+key))
+	}
+	pay(f.a, "paid")
+	f.redis.Do("CONFIG", "SET", "maxmemory", "1")
+
+	f.a.Trip(1, "/?status=503", "X-Tenant: sick")
+	awaitAll(f.all, "key=sick", "open")
+	f.a.Admin("POST", "/circuit_breaker/open", `{"key":"held"}`)
+	awaitAll(f.all, "key=held", "open")
+	if replay, refused := pay(f.a, "paid"), pay(f.a, "new"); !wasReplayed(replay) || refused.Status != http.StatusServiceUnavailable {
+		t.Errorf("a duplicate got %s, and a new key %s", replay, refused)
+	}
+
+	f.redis.Do("FLUSHALL")
+	f.b.Trip(1, "/?status=503", "X-Tenant: later")
+	awaitAll(f.all, "key=later", "open")
+}
+
 func wantKeysToExpire(t *testing.T, redis *testkit.Redis) {
 	t.Helper()
 	keys := redis.Client.Keys(t.Context(), "*").Val()

@@ -35,6 +35,15 @@ func TestIdempotencyReplaysEveryKindOfAnswer(t *testing.T) {
 	}
 }
 
+func TestIdempotencyReplaysTheDateOfAnAnswerThatHadNone(t *testing.T) {
+	t.Parallel()
+	p := newTill(t, tillSite("idempotency"))
+	p.answer(func(w http.ResponseWriter, _ *http.Request) { w.Header()["Date"] = nil })
+	first := p.pay(http.StatusOK, "k", "/")
+	time.Sleep(1100 * time.Millisecond)
+	wantFields(t, p.pay(http.StatusOK, "k", "/"), "Date", first.Header.Get("Date"), "Idempotent-Replayed", "true")
+}
+
 func TestIdempotencyLeavesOtherRequestsAlone(t *testing.T) {
 	t.Parallel()
 	p := newTill(t, tillSite("idempotency"))

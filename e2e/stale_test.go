@@ -247,6 +247,65 @@ func TestStaleIsRenewedByTheSameAnswerOrA304(t *testing.T) {
 	}
 }
 
+func TestStaleTakesUpWhatA304Says(t *testing.T) {
+	t.Parallel()
+	c, api := startStale(t)
+	const modified, policy = "Wed, 01 Jan 2020 00:00:00 GMT", "Content-Security-Policy"
+	confirmed := func(target, control string, says ...string) testkit.Response {
+		api.Handle(replyWith(http.StatusOK, "kept", "Cache-Control", control, "Last-Modified", modified, policy, "old"))
+		c.Get(target)
+		time.Sleep(100 * time.Millisecond)
+		api.Handle(replyWith(http.StatusNotModified, "", append(says, policy, "new", "Content-Encoding", "br")...))
+		c.Get(target, "If-Modified-Since: "+modified)
+		api.Handle(replyBusy)
+		return c.Get(target)
+	}
+	for target, test := range map[string]struct {
+		control, want string
+		says          []string
+	}{
+		"/private":         {"max-age=0", "new", []string{"Last-Modified", modified}},
+		"/public":          {"public", "new", []string{"Last-Modified", modified, "Cache-Control", "public"}},
+		"/for-one-caller":  {"public", "old", []string{"Last-Modified", modified}},
+		"/another-version": {"max-age=0", "old", []string{"Last-Modified", modified, "Etag", `"2"`}},
+		"/no-validator":    {"max-age=0", "old", nil},
+	} {
+		t.Log(target)
+		wantFields(t, wantStale(t, confirmed(target, test.control, test.says...), "kept"), policy, test.want, "Content-Encoding", "")
+	}
+	wantNoCopy(t, confirmed("/withdrawn", "public", "Last-Modified", modified, "Cache-Control", "no-store"))
+}
+
+func TestStaleIsDatedWhenItCameAndOutlastsAQuery(t *testing.T) {
+	t.Parallel()
+	c, api := startStale(t)
+	api.Handle(func(w http.ResponseWriter, _ *http.Request) {
+		w.Header()["Date"] = nil
+		w.Header().Set("Cache-Control", "max-age=600")
+		io.WriteString(w, "kept")
+	})
+	c.Get("/")
+	c.Do(c.Request("QUERY", "/", "a question"))
+	came := time.Now()
+	time.Sleep(1100 * time.Millisecond)
+	api.Handle(replyBusy)
+	header := wantStale(t, c.Get("/"), "kept").Header
+	if date, err := http.ParseTime(header.Get("Date")); err != nil || date.After(came) || !strings.Contains(header.Get("Cache-Status"), "fwd=bypass") {
+		t.Errorf("a fresh copy from before %v has %v", came, header)
+	}
+}
+
+func TestStaleGoesByTheRequestBeforeHandleResponseEditsIt(t *testing.T) {
+	t.Parallel()
+	c, api := startAPI(t, siteOf(staleBreaker()+
+		"reverse_proxy $api {\nhandle_response {\nrequest_header -Authorization\nrewrite * /elsewhere\ncopy_response\n}\n}"))
+	c.WantBody("api", "/", "Authorization: ann")
+	c.WantBody("api", "/elsewhere", "Authorization: bob")
+	api.Handle(replyBusy)
+	wantStale(t, c.Get("/", "Authorization: ann"), "api")
+	wantNoCopy(t, c.Get("/elsewhere"))
+}
+
 func TestStaleSurvivesReloadsAndTakesUpMaxSize(t *testing.T) {
 	t.Parallel()
 	c, api := startStale(t)

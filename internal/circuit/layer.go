@@ -132,22 +132,29 @@ func (r *Route) Lookout(next attempt.Handler) attempt.Handler { return &lookout{
 type lookout layer
 
 func (l *lookout) Serve(x *attempt.Exchange) *attempt.Outcome {
-	if l.circuits.Empty() && l.pages.Empty() && !l.Holds.Any() {
-		return l.next.Serve(x)
-	}
-	key := l.KeyOf(x.R)
-	if hold := l.holdOn(key, x.R); hold != nil {
-		if stateOf(hold) == breaker.Open {
-			return l.refuse(x, key, breaker.Open, heldRefusal(hold))
+	if !l.circuits.Empty() || !l.pages.Empty() || l.Holds.Any() {
+		if refused := l.foresee(x); refused != nil {
+			return refused
 		}
-		return l.next.Serve(x)
-	}
-	status, refused := refusing(l.circuits, key)
-	if !refused && !l.pages.Empty() {
-		status, refused = refusing(l.pages, pageOf(key, x.R))
-	}
-	if refused {
-		return l.refuse(x, key, status.State, refusal.Refusal{Reason: reasonOpen, Wait: time.Until(status.NextProbe)})
 	}
 	return l.next.Serve(x)
+}
+
+// foresee returns the refusal that awaits a request, or nil.
+func (r *Route) foresee(x *attempt.Exchange) *attempt.Outcome {
+	key := r.KeyOf(x.R)
+	if hold := r.holdOn(key, x.R); hold != nil {
+		if stateOf(hold) == breaker.Open {
+			return r.refuse(x, key, breaker.Open, heldRefusal(hold))
+		}
+		return nil
+	}
+	status, refused := refusing(r.circuits, key)
+	if !refused && !r.pages.Empty() {
+		status, refused = refusing(r.pages, pageOf(key, x.R))
+	}
+	if !refused {
+		return nil
+	}
+	return r.refuse(x, key, status.State, refusal.Refusal{Reason: reasonOpen, Wait: time.Until(status.NextProbe)})
 }

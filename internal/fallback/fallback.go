@@ -58,7 +58,11 @@ func (l *layer) Serve(x *attempt.Exchange) *attempt.Outcome {
 	if !l.Judge.Unserved(failure) || x.R.Context().Err() != nil {
 		return failure
 	}
+	return l.standIn(x, failure)
+}
 
+// standIn runs the routes, and returns failure if none of them answers.
+func (l *layer) standIn(x *attempt.Exchange, failure *attempt.Outcome) *attempt.Outcome {
 	header, url := x.W.Header().Clone(), *x.R.URL
 	run := &Run{ResponseWriterWrapper: caddyhttp.ResponseWriterWrapper{ResponseWriter: x.W}, layer: l, x: x, failure: failure}
 	err := run.serve()

@@ -68,11 +68,11 @@ func isPerRequest(name string) bool {
 	return isTracing(name) || strings.HasPrefix(strings.TrimPrefix(name, "X-"), "Ratelimit")
 }
 
-// lasting returns the values of a response header that go into the copy.
-func (r *read) lasting(sent view, name string, values []string) []string {
+// lasting returns the values of a response header that go into a copy of that shape.
+func (r *read) lasting(s shape, sent view, name string, values []string) []string {
 	// An extension header that the request had too is an echo of it. A private
 	// copy may repeat it, if it serves only requests with the same value.
-	isEcho := strings.HasPrefix(name, "X-") && len(r.x.R.Header[name]) > 0 && (r.tee.terms.Shape.Public || r.ignored.has(name))
+	isEcho := strings.HasPrefix(name, "X-") && len(r.x.R.Header[name]) > 0 && (s.Public || r.ignored.has(name))
 	if isEcho || isPerRequest(name) {
 		return nil
 	}
@@ -86,7 +86,7 @@ func (r *read) headerToKeep(sent view, earlier *answer) (header http.Header, sam
 	}
 	header = make(http.Header, len(sent.header))
 	for name, values := range sent.header {
-		if values = r.lasting(sent, name, values); len(values) > 0 {
+		if values = r.lasting(r.tee.terms.Shape, sent, name, values); len(values) > 0 {
 			header[name] = slices.Clone(values)
 		}
 	}
@@ -96,7 +96,7 @@ func (r *read) headerToKeep(sent view, earlier *answer) (header http.Header, sam
 func (r *read) sameHeader(sent view, kept http.Header) bool {
 	count := 0
 	for name, values := range sent.header {
-		if values = r.lasting(sent, name, values); len(values) > 0 {
+		if values = r.lasting(r.tee.terms.Shape, sent, name, values); len(values) > 0 {
 			if count++; !slices.Equal(values, kept[name]) {
 				return false
 			}

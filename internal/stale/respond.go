@@ -27,7 +27,11 @@ func (r *read) respond(a *answer, o *attempt.Outcome) error {
 	for name, values := range a.Header {
 		add(name, values...)
 	}
-	age := a.age(attempt.Now()).Truncate(time.Second)
+	now := attempt.Now()
+	if len(header["Date"]) == 0 { // as with FastCGI; the server would put today's
+		add("Date", time.Now().Add(a.received-now).UTC().Format(http.TimeFormat))
+	}
+	age := a.age(now).Truncate(time.Second)
 	delete(header, "Age")
 	add("Age", wholeSeconds(age))
 	add("Cache-Status", cacheStatus(o, a.Freshness-age))
@@ -70,6 +74,9 @@ func conditionsOf(r *http.Request) (conditions http.Header) {
 // was not sent on.
 func cacheStatus(o *attempt.Outcome, freshFor time.Duration) string {
 	way := "fwd=stale"
+	if freshFor > 0 {
+		way = "fwd=bypass"
+	}
 	switch o.Kind {
 	case attempt.Refused:
 		way = "hit"

@@ -39,7 +39,7 @@ type layer struct {
 
 func (l *layer) Serve(x *attempt.Exchange) *attempt.Outcome {
 	switch x.R.Method {
-	case http.MethodOptions, http.MethodTrace, http.MethodConnect:
+	case http.MethodOptions, http.MethodTrace, http.MethodConnect, "QUERY": // neither reads nor changes the URL's answer
 		return l.next.Serve(x)
 	}
 	original, _ := x.R.Context().Value(caddyhttp.OriginalRequestCtxKey).(http.Request)
