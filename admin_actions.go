@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/caddyserver/caddy/v2"
-	"github.com/dustin/go-humanize/english"
 
 	"github.com/caddybreaker/caddy-breaker/internal/api"
 	"github.com/caddybreaker/caddy-breaker/internal/holds"
@@ -39,7 +38,7 @@ func serveReset(w http.ResponseWriter, r *http.Request) error {
 	// A hold outlives its route, and has to be liftable all the same.
 	if !request.All && (unknown == nil || app.process.holds.Names(request.Selector)) {
 		var err error
-		if answer.Lifted, err = app.process.holds.Lift(request.Selector); err != nil {
+		if answer.Lifted, answer.Wider, err = app.process.holds.Lift(request.Selector); err != nil {
 			return err
 		}
 	} else if unknown != nil {
@@ -55,11 +54,7 @@ func serveReset(w http.ResponseWriter, r *http.Request) error {
 
 // recordReset takes where it happened, if that is another instance.
 func (a *App) recordReset(selected api.Selector, done api.ResetAnswer, where string) {
-	cause := "an operator reset " + english.Plural(done.Reset, "circuit", "")
-	if done.Lifted > 0 {
-		cause += " and lifted " + english.Plural(done.Lifted, "hold", "")
-	}
-	a.record(api.Event{Name: api.EventReset, Selector: selected, Cause: cause + where})
+	a.record(api.Event{Name: api.EventReset, Selector: selected, Cause: "an operator reset " + done.String() + where})
 }
 
 func serveHold(state string) func(http.ResponseWriter, *http.Request) error {

@@ -118,12 +118,15 @@ func (r *route) rowOf(c circuit.Circuit) api.Circuit {
 	row := api.Circuit{
 		Breaker: r.breaker, Route: r.label, Key: c.Code, State: c.State.String(),
 		Failures: c.Failures, LastFailure: c.Cause, Hold: c.Hold, Shadow: r.circuits.Shadow,
-		OpenedAt: forPeople(c.OpenedAt), NextProbeAt: forPeople(c.NextProbe),
+		OpenedAt: forPeople(c.OpenedAt), NextProbeAt: forPeople(c.NextProbe), RampEndsAt: forPeople(c.RampEnds),
 	}
-	if c.Hold != nil {
+	switch {
+	case c.Hold != nil:
 		row.Cause = describeHold(c.Hold, "")
-	} else if c.State != breaker.Closed {
+	case c.State != breaker.Closed:
 		row.Cause = c.Explain()
+	case !c.RampEnds.IsZero():
+		row.Cause = "ramping up, so some requests are refused"
 	}
 	if c.Code == "" {
 		row.Totals = r.totals()

@@ -98,8 +98,7 @@ func (b *Breaker) Status(code string) Status {
 	return b.statusOf(code, c)
 }
 
-// Unhealthy yields, in no order, the circuits that are not closed or have
-// failures on their count.
+// Unhealthy yields, in no order, the circuits that are not [Status.Healthy].
 func (b *Breaker) Unhealthy() iter.Seq[Status] {
 	return func(yield func(Status) bool) {
 		// Locking a circuit waits for its memory. Reading a batch first overlaps those waits.

@@ -130,6 +130,8 @@ func (b *Breaker) statusOf(code string, c *circuit) Status {
 		status.OpenedAt, status.ByRate = b.start.Add(c.outageAt), c.byRate
 		status.NextProbe = b.start.Add(c.changed()).Add(b.waitOf(c))
 		status.Probing = status.State == HalfOpen && b.slotTaken(c, b.now())
+	} else if c.phase.get() == phaseRamping && b.now()-c.changed() < b.ramp {
+		status.RampEnds = b.start.Add(c.changed()).Add(b.ramp)
 	}
 	return status
 }

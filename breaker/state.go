@@ -33,6 +33,8 @@ type Status struct {
 	State    State
 	Failures int    // since the last success
 	Cause    string // of the last failure
+	// RampEnds is zero unless the circuit is closed and still admits only a share; see [WithRamp].
+	RampEnds time.Time
 
 	// The rest is zero while the circuit is closed.
 	OpenedAt  time.Time // when the outage began
@@ -53,8 +55,8 @@ func (s Status) Explain() string {
 	}
 }
 
-// Healthy reports whether the circuit is closed with no failures on its count.
-func (s Status) Healthy() bool { return s.State == Closed && s.Failures == 0 }
+// Healthy reports whether the circuit is closed, with no failures on its count and no ramp.
+func (s Status) Healthy() bool { return s.State == Closed && s.Failures == 0 && s.RampEnds.IsZero() }
 
 // CauseReset is the Cause of a Transition by [Breaker.Reset] or [Breaker.ResetAll].
 const CauseReset = "reset"

@@ -47,7 +47,7 @@ func TestHistoryTellsAnOutageAcrossReloads(t *testing.T) {
 	failReload(t, c, config)
 	c.WantBody("api", "/", tenantA)
 	placeHold(t, c, "open", `{"key":"b","for":"10m","reason":"abuse"}`)
-	c.Reset(`{"breaker":"web"}`)
+	c.Reset(`{"key":"b"}`)
 
 	story := []string{
 		"circuit_opened: 2 failures in a row; last: status 503",

@@ -156,7 +156,10 @@ func TestHoldsAreLiftedOnlyByAResetThatNamesThem(t *testing.T) {
 	wantLifted(t, c, `{"all":true}`, 0)
 	c.WantRefused("/", tenantA)
 
-	wantLifted(t, c, `{"key":"a"}`, 1)
+	const exception = "0 circuits and made an exception to 1 wider hold, still in force for the rest"
+	if done := operate[api.ResetAnswer](t, c, "reset", `{"key":"a"}`); done.Lifted != 1 || done.String() != exception {
+		t.Fatalf("the reset of one key lifted %d: %s", done.Lifted, done)
+	}
 	c.Restart()
 	c.WantBody("api", "/", tenantA)
 	c.WantRefused("/", tenantB)

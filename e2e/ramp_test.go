@@ -2,9 +2,11 @@ package e2e
 
 import (
 	"net/http"
+	"strings"
 	"testing"
 	"time"
 
+	"github.com/caddybreaker/caddy-breaker/internal/api"
 	"github.com/caddybreaker/caddy-breaker/internal/testkit"
 )
 
@@ -51,6 +53,9 @@ func TestRampRisesToEverything(t *testing.T) {
 	if admitted[0] == 0 || admitted[0]*sent[1] >= admitted[1]*sent[0] {
 		t.Errorf("the two halves admitted %v of %v, want a rising share", admitted, sent)
 	}
+	if row := l.circuitFor("/eager/"); !row.RampEndsAt.IsZero() || row.Cause != "" {
+		t.Errorf("after the ramp the listing shows %+v", row)
+	}
 	l.wantAllAdmitted("/eager/")
 }
 
@@ -68,7 +73,12 @@ func TestRampSurvivesAReloadAndEndsAtAReset(t *testing.T) {
 	if got := l.load("/eager/", 4, 100); got.refused < 50 {
 		t.Errorf("of 100 requests after a reload: %+v, want most refused", got)
 	}
-	l.Reset(`{"all":true}`)
+	if row := l.circuitFor("/eager/"); time.Until(row.RampEndsAt).Round(10*time.Minute) != time.Hour || !strings.Contains(row.Cause, "ramping") {
+		t.Errorf("the listing shows %+v, want the ramp", row)
+	}
+	if done := operate[api.ResetAnswer](t, l.Caddy, "reset", `{"all":true}`); done.Reset != 1 {
+		t.Errorf("the reset counts %d circuits, want the one that ramps", done.Reset)
+	}
 	l.wantAllAdmitted("/eager/")
 }
 

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/dustin/go-humanize/english"
 )
 
 // Prefix begins the path of every call.
@@ -95,10 +97,11 @@ type Circuit struct {
 	State       string `json:"state"`
 	Failures    int    `json:"failures"`
 	LastFailure string `json:"last_failure,omitempty"`
-	// Cause says in plain words why the circuit is not closed, or is held.
+	// Cause says in plain words why the circuit is not closed, is held or is ramping up.
 	Cause       string    `json:"cause,omitempty"`
 	OpenedAt    time.Time `json:"opened_at,omitzero"`
 	NextProbeAt time.Time `json:"next_probe_at,omitzero"`
+	RampEndsAt  time.Time `json:"ramp_ends_at,omitzero"`
 	Hold        *Hold     `json:"hold,omitempty"`
 	Shadow      bool      `json:"shadow,omitempty"`
 	Totals
@@ -141,6 +144,20 @@ type ResetRequest struct {
 type ResetAnswer struct {
 	Reset  int `json:"reset"`
 	Lifted int `json:"lifted,omitempty"`
+	// Wider counts those of the lifted holds that stay in force for other circuits.
+	Wider int `json:"wider,omitempty"`
+}
+
+// String says what follows the word "reset".
+func (a ResetAnswer) String() string {
+	words := english.Plural(a.Reset, "circuit", "")
+	if whole := a.Lifted - a.Wider; whole > 0 {
+		words += " and lifted " + english.Plural(whole, "hold", "")
+	}
+	if a.Wider > 0 {
+		words += " and made an exception to " + english.Plural(a.Wider, "wider hold", "") + ", still in force for the rest"
+	}
+	return words
 }
 
 // ReleaseRequest is the body of POST release.

@@ -46,14 +46,11 @@ Traffic flows at once. If the upstream is still failing, they open again.
 			return fmt.Errorf("%w, or give --all", errNoSelector)
 		}
 		return act(in, api.ResetRequest{Selector: in.selector, All: all}, func(done api.ResetAnswer) {
-			circuits := english.Plural(done.Reset, "circuit", "")
 			switch {
-			case done.Lifted > 0:
-				in.say("Reset %s and lifted %s: %s.", circuits, english.Plural(done.Lifted, "hold", ""), in.selector)
 			case all:
-				in.say("Reset %s. Any holds stay: lift one by naming it.", circuits)
-			case done.Reset > 0:
-				in.say("Reset %s: %s.", circuits, in.selector)
+				in.say("Reset %s. Any holds stay: lift one by naming it.", done)
+			case done != api.ResetAnswer{}:
+				in.say("Reset %s: %s.", done, in.selector)
 			default:
 				in.say("Nothing to reset: no failures and no hold for %s.", in.selector)
 			}

@@ -141,6 +141,8 @@ func stateOf(c api.Circuit) string {
 		return c.State + " (shadow)"
 	case c.Hold != nil:
 		return c.State + " (held)"
+	case !c.RampEndsAt.IsZero():
+		return c.State + " (ramp)"
 	default:
 		return c.State
 	}
@@ -163,6 +165,8 @@ func nextOf(c api.Circuit, now time.Time) string {
 		return "until reset"
 	case c.Hold != nil:
 		return "ends in " + countdown(now, c.Hold.Until)
+	case !c.RampEndsAt.IsZero():
+		return "ends in " + countdown(now, c.RampEndsAt)
 	case c.State == stateClosed:
 		return "-"
 	case c.NextProbeAt.After(now):

@@ -236,7 +236,7 @@ func (c *Client) amendment(t *table, k *circuit) (record, bool) {
 	if status.State != breaker.Closed {
 		return c.turnRecord(k, status)
 	}
-	if k.declined == 0 || !status.Healthy() || !t.SucceededWithin(k.Key, c.clock.since(k.declined)-disputeAfter) {
+	if k.declined == 0 || status.Failures > 0 || !t.SucceededWithin(k.Key, c.clock.since(k.declined)-disputeAfter) {
 		return record{}, false
 	}
 	now := c.clock.moment()

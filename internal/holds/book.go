@@ -62,24 +62,29 @@ func (b *Book) Names(selected api.Selector) bool {
 	return slices.ContainsFunc(b.InForce(selected), func(h api.Hold) bool { return selected.Covers(h.Selector) })
 }
 
-// Lift frees the selected circuits, and returns from how many holds.
-func (b *Book) Lift(selected api.Selector) (int, error) {
+// Lift frees the selected circuits, and returns from how many holds, and how
+// many of those stay for other circuits.
+func (b *Book) Lift(selected api.Selector) (lifted, wider int, err error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	now, rules := time.Now().UTC(), b.Rules()
 	if i := slices.IndexFunc(rules, func(r Rule) bool { return r.State == Lifted && r.Covers(selected) }); i >= 0 {
 		rules = rules[:i] // the earlier ones are lifted already
 	}
-	lifted := len(inForce(rules, selected, now))
+	for _, hold := range inForce(rules, selected, now) {
+		if lifted++; !selected.Covers(hold.Selector) {
+			wider++
+		}
+	}
 	if lifted == 0 {
-		return 0, nil
+		return 0, 0, nil
 	}
 	rules = b.with(api.Hold{Selector: selected, State: Lifted, Since: now})
 	if b.unreadable != nil { // the holds came from a fleet, which keeps this too
 		b.rules.Store(&rules)
-		return lifted, nil
+		return lifted, wider, nil
 	}
-	return lifted, b.commit(rules)
+	return lifted, wider, b.commit(rules)
 }
 
 // Merge adds other instances' rules, whose times must be by this one's clock,

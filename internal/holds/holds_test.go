@@ -76,7 +76,7 @@ func TestTheLatestHoldAppliesUntilItEndsOrIsLifted(t *testing.T) {
 
 		hold(t, b, wholeRoute, holds.Open, 0)
 		hold(t, b, onKey("b"), holds.Closed, time.Minute)
-		if first, second := must(b.Lift(onKey("c"))), must(b.Lift(onKey("c"))); first != 1 || second != 0 {
+		if first, second := lift(b, onKey("c")), lift(b, onKey("c")); first != 1 || second != 0 {
 			t.Errorf("lifted %d and then %d, want 1 and 0", first, second)
 		}
 		expect(t, must(holds.Load(path)), "open closed -")
@@ -84,7 +84,7 @@ func TestTheLatestHoldAppliesUntilItEndsOrIsLifted(t *testing.T) {
 		time.Sleep(365 * 24 * time.Hour)
 		b = must(holds.Load(path))
 		expect(t, b, "open open -")
-		must(b.Lift(wholeRoute))
+		lift(b, wholeRoute)
 		expect(t, b, "- - -")
 		if b.View("example.com", "/api/*").Any() {
 			t.Error("a route without holds has to look for them")
@@ -109,7 +109,7 @@ func TestBooksAgreeWhateverTheOrderOfMerging(t *testing.T) {
 			b, s := books[random.IntN(3)], selectors[random.IntN(len(selectors))]
 			switch random.IntN(4) {
 			case 0:
-				must(b.Lift(s))
+				lift(b, s)
 			case 1:
 				must(b.Merge(books[random.IntN(3)].Rules()))
 			default:
@@ -157,7 +157,7 @@ func TestAFleetsHoldCanBeLiftedBesideAFileThatCannotBeRead(t *testing.T) {
 		t.Fatalf("a directory was taken for the file: %v, %v", err, mergeErr)
 	}
 	expect(t, b, "open open open")
-	must(b.Lift(wholeRoute))
+	lift(b, wholeRoute)
 	expect(t, b, "- - -")
 }
 
@@ -178,4 +178,9 @@ func FuzzAFileThatCannotBeReadIsNeverOverwritten(f *testing.F) {
 			t.Fatalf("load: %v; hold: %v", loadErr, holdErr)
 		}
 	})
+}
+
+func lift(b *holds.Book, selected api.Selector) int {
+	lifted, _, err := b.Lift(selected)
+	return must(lifted, err)
 }

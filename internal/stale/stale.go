@@ -39,21 +39,24 @@ type layer struct {
 
 func (l *layer) Serve(x *attempt.Exchange) *attempt.Outcome {
 	switch x.R.Method {
-	case http.MethodOptions, http.MethodTrace, http.MethodConnect, "QUERY": // neither reads nor changes the URL's answer
+	case http.MethodOptions, http.MethodTrace, http.MethodConnect:
 		return l.next.Serve(x)
 	}
 	original, _ := x.R.Context().Value(caddyhttp.OriginalRequestCtxKey).(http.Request)
-	d := dropper{layer: l, store: l.copies.open(l.MaxSize), writes: !isRead(x.R.Method)}
+	d := dropper{layer: l, store: l.copies.open(l.MaxSize), writes: !isRead(x.R.Method) && x.R.Method != methodQuery}
 	d.question = question{request: x.R, original: original.URL, ignored: l.ignored}
 	if len(x.ProxyConfig().HandleResponse) > 0 { // its routes may edit the request in place
 		d.question.freeze()
 	}
-	if d.writes || original.Method != x.R.Method || !isPlain(x.R) {
+	if !isRead(x.R.Method) || original.Method != x.R.Method || !isPlain(x.R) {
 		return d.pass(x)
 	}
 	r := &read{dropper: d, x: x, began: attempt.Now()}
 	return r.serve()
 }
+
+// methodQuery changes nothing (RFC 10008), but its answer is not the URL's.
+const methodQuery = "QUERY"
 
 func isRead(method string) bool { return method == http.MethodGet || method == http.MethodHead }
 

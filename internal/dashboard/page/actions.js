@@ -18,7 +18,8 @@ function ask({title, target, text = '', confirm, holding = false}, action) {
 
 async function reset(request) {
 	const done = await call('reset', request);
-	return `Reset ${count(done.reset, 'circuit')}${done.lifted ? ` and lifted ${count(done.lifted, 'hold')}` : ''}.`;
+	const rest = done.wider ? ' A wider hold stays in force for the rest.' : '';
+	return `Reset ${count(done.reset, 'circuit')}${done.lifted ? ` and lifted ${count(done.lifted, 'hold')}` : ''}.${rest}`;
 }
 
 export const askReset = selector => ask({
