@@ -156,7 +156,7 @@ func TestHoldsAreLiftedOnlyByAResetThatNamesThem(t *testing.T) {
 	wantLifted(t, c, `{"all":true}`, 0)
 	c.WantRefused("/", tenantA)
 
-	const exception = "0 circuits and made an exception to 1 wider hold, still in force for the rest"
+	const exception = "0 circuits and made an exception to 1 hold, still in force for any other circuits"
 	if done := operate[api.ResetAnswer](t, c, "reset", `{"key":"a"}`); done.Lifted != 1 || done.String() != exception {
 		t.Fatalf("the reset of one key lifted %d: %s", done.Lifted, done)
 	}

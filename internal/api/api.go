@@ -144,7 +144,7 @@ type ResetRequest struct {
 type ResetAnswer struct {
 	Reset  int `json:"reset"`
 	Lifted int `json:"lifted,omitempty"`
-	// Wider counts those of the lifted holds that stay in force for other circuits.
+	// Wider counts those of the lifted holds that reach beyond the selector, and stay in force there.
 	Wider int `json:"wider,omitempty"`
 }
 
@@ -155,7 +155,7 @@ func (a ResetAnswer) String() string {
 		words += " and lifted " + english.Plural(whole, "hold", "")
 	}
 	if a.Wider > 0 {
-		words += " and made an exception to " + english.Plural(a.Wider, "wider hold", "") + ", still in force for the rest"
+		words += " and made an exception to " + english.Plural(a.Wider, "hold", "") + ", still in force for any other circuits"
 	}
 	return words
 }

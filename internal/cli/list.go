@@ -31,8 +31,9 @@ func listCommand() *cobra.Command {
 		Short: "Lists circuits, the unhealthy first, with causes and countdowns",
 		Long: `Lists circuits, the unhealthy first: since when each is open, why, and when it
 next lets a probe through. Every route shows its own circuit, whose key is "".
-Other keys show only while they are failing or held. A hold that decides none of
-the rows, as when its route has left the config, is listed below them.`,
+Other keys show only while they are failing, ramping up or held. A hold that
+decides none of the rows, as when its route has left the config, is listed below
+them.`,
 		Example: `  caddy circuit-breaker list
   caddy circuit-breaker list --state open --breaker example.com
   caddy circuit-breaker list --json --limit 0 | jq -r '.circuits[].key'

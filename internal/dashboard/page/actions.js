@@ -18,7 +18,7 @@ function ask({title, target, text = '', confirm, holding = false}, action) {
 
 async function reset(request) {
 	const done = await call('reset', request);
-	const rest = done.wider ? ' A wider hold stays in force for the rest.' : '';
+	const rest = done.wider ? ' A hold stays in force for any other circuits that it covers.' : '';
 	return `Reset ${count(done.reset, 'circuit')}${done.lifted ? ` and lifted ${count(done.lifted, 'hold')}` : ''}.${rest}`;
 }
 
