@@ -89,7 +89,7 @@ func TestAPauseIsBounded(t *testing.T) {
 	s := &site{attempts: 20, rule: breaker.WithThreshold(1e6), answer: downFor(time.Hour)}
 	s.play(t, func() { s.steady(100, lead+2*time.Second, "/") })
 	for _, r := range s.requests {
-		if r.calls == 0 || r.delay > 1101*ms || r.at > lead+1100*ms && paused(r) {
+		if r.calls == 0 || r.delay > time.Second || r.at > lead+1100*ms && paused(r) {
 			t.Fatalf("the request from %s made %d calls, the first after %s", r.at, r.calls, r.delay)
 		}
 	}
@@ -104,8 +104,8 @@ func TestAPauseIsBoundedWhenStreaksFollowEachOther(t *testing.T) {
 		return attempt.Answered, 5 * ms
 	}}
 	s.play(t, func() { s.steady(500, 5*time.Second, "/") })
-	if long := s.count(func(r *result) bool { return r.delay > 500*ms }); long > 0 || s.count(paused) == 0 {
-		t.Errorf("%d requests paused, %d of them for over 500 ms", s.count(paused), long)
+	if long := s.count(func(r *result) bool { return r.delay > 400*ms }); long > 0 || s.count(paused) == 0 {
+		t.Errorf("%d requests paused, %d of them for over 400 ms", s.count(paused), long)
 	}
 }
 

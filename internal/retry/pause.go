@@ -27,7 +27,7 @@ func (p *pause) Serve(x *attempt.Exchange) *attempt.Outcome {
 	if s != nil && attempt.IsIdempotent(x.R.Method) && x.HasTime(2*p.pauseLength()) {
 		// The request has a limit of its own, since one streak can follow another.
 		for ends := time.Now().Add(p.pauseLength()); time.Now().Before(ends) && s.pauses(p.beat()); {
-			if !wait.For(x.Context(), jitter(p.beat())) {
+			if !wait.For(x.Context(), p.nap(ends)) {
 				return x.Interrupted()
 			}
 		}

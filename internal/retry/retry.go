@@ -160,10 +160,10 @@ func (r *request) advice(latest time.Time) advice {
 	return r.streak.advise(latest, r.beat())
 }
 
-// nap is the time until a retry asks for advice again. It keeps to latest, so
+// nap is the time until a request that waits looks again. It keeps to latest, so
 // that requests give up in the order in which they began.
-func (r *request) nap(latest time.Time) time.Duration {
-	nap := jitter(r.beat())
+func (s *Settings) nap(latest time.Time) time.Duration {
+	nap := jitter(s.beat())
 	if left := time.Until(latest); left > 0 {
 		return min(nap, left)
 	}
