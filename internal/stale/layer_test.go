@@ -111,6 +111,15 @@ func TestPrivateCopiesStayHome(t *testing.T) {
 	}
 }
 
+func TestTheSameAnswerRightAfterADropIsKeptAgain(t *testing.T) {
+	a := newInstance()
+	for _, method := range []string{"GET", "PUT", "GET"} {
+		time.Sleep(time.Millisecond) // well within renewal
+		a.call(method, "/", "good")
+	}
+	a.wantCopy(t, "/", "good")
+}
+
 func TestAdoptIgnoresWhatItCannotUse(t *testing.T) {
 	a, b := newInstance(), newInstance()
 	a.call("GET", "/", "good")
